@@ -22,3 +22,16 @@ def exit_on_error() -> Iterator[None]:
     except (InputError, OSError) as error:
         print(f"Error: {printable(error)}", file=sys.stderr)
         sys.exit(2)
+
+
+@contextmanager
+def naming(source: object, *also: type[Exception]) -> Iterator[None]:
+    """Put the file's name before an InputError. Errors of the types in `also` become one too."""
+    try:
+        yield
+    except InputError as error:
+        named = str(error).startswith(str(source))
+        raise InputError(str(error) if named else f"{source}: {error}") from error
+    except also as error:
+        cause = " ".join(str(error).split())[:300]
+        raise InputError(f"{source}: cannot be read ({type(error).__name__}: {cause})") from error

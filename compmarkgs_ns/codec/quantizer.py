@@ -2,13 +2,14 @@
 
 import math
 import random
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Literal
 
 import torch
 from torch import Tensor, nn
 
 from compmarkgs_ns.codec.symbols import REACH_STEP, Symbols
+from compmarkgs_ns.render.columns import take
 from compmarkgs_ns.scene.heads import Layout
 from compmarkgs_ns.scene.trainable import AnchorScene
 from compmarkgs_ns.watermark.embedding import UNIT_LEVEL, QuantizationDistortion, embed, round_through
@@ -18,7 +19,7 @@ MAX_DRIFT = math.log(4)
 _POOL_SLACK = 1 << 16
 
 
-@lru_cache(maxsize=4)
+@lru_cache(maxsize=32)
 def _noise_pool(size: int, device: torch.device) -> Tensor:
     generator = torch.Generator(device).manual_seed(0)
     return torch.rand(size + _POOL_SLACK, generator=generator, device=device) - 0.5
@@ -65,8 +66,7 @@ class Quantizer(nn.Module):
     ) -> Symbols:
         """The symbols of the anchors in `index`, or of all."""
 
-        def rows(parameter: Tensor) -> Tensor:
-            return parameter if index is None else parameter.index_select(-1, index)
+        rows = partial(take, index=index)
 
         features = embed(rows(scene.features), rows(scene.marks)) if marked else rows(scene.features)
         level = self.qdl(features)

@@ -28,6 +28,7 @@ from compmarkgs_ns.render.simd import (
     minimum,
     parallel_kernel,
     prefetch,
+    scratch,
     store,
     store_block,
     take_ticket,
@@ -114,7 +115,7 @@ def _corner(image: ndarray, column: int, row: int, block: int) -> int:
 def _draw_tiles(splats: ndarray, bins: Any, background: ndarray, image: ndarray, ticket: ndarray) -> None:
     entries, starts, _, touched = bins
     area, stride = image[0].size, image.shape[2]
-    state, spare = np.empty(64 * PLANES * LANES, np.float32), np.empty(np.diff(starts).max(), np.int64)
+    state, spare = scratch(64 * PLANES * LANES), np.empty(np.diff(starts).max(), np.int64)
     for _ in range(len(starts)):
         tile = take_ticket(ticket, 0)
         if tile >= len(starts) - 1:
@@ -184,7 +185,7 @@ def _undraw_tiles(
     entries, starts, slots, touched = bins
     image, d_image = images
     area, stride = image[0].size, image.shape[2]
-    state = np.zeros(64 * 6 * LANES, np.float32)
+    state = scratch(64 * 6 * LANES)
     for _ in range(len(starts)):
         tile = take_ticket(ticket, 0)
         if tile >= len(starts) - 1:
@@ -226,7 +227,7 @@ def unblend(
 @kernel
 def _gather_share(gaussians: Any, view: ndarray, found: Any, out: Any, first: int, last: int) -> None:
     slots, parts, filled = found
-    count, d_splats = len(slots) - 1, np.empty(16 * LANES, np.float32)
+    count, d_splats = len(slots) - 1, scratch(16 * LANES)
     for group in range(first, last):
         i = min(group * LANES, count - LANES)
         for lane in range(LANES):

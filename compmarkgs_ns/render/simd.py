@@ -11,6 +11,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import njit, types
 from numba.core import cgutils
@@ -246,6 +247,14 @@ def take_ticket(_: Any, counter: Any, index: Any) -> Any:
         return call[1].atomic_rmw("add", _address(*call, _LONG, _LONG(0)), _LONG(1), "monotonic")
 
     return types.int64(counter, index), generate
+
+
+@kernel
+def scratch(size: int) -> np.ndarray:
+    """Zeros that start on a cache line. NumPy's do not, and vectors that straddle two are slow."""
+    spare = np.zeros(size + LANES, np.float32)
+    skip = -np.int64(spare.ctypes.data) // 4 % LANES
+    return spare[skip : skip + size]
 
 
 @intrinsic

@@ -51,7 +51,7 @@ class Anchors:
     masks: Tensor
     """(K, N) 1 for a Gaussian that is kept, else 0."""
 
-    def gaussians(self, heads: Heads, directions: Tensor | None) -> Gaussians:
+    def gaussians(self, heads: Heads, directions: Tensor) -> Gaussians:
         """All K * N Gaussians, those of one offset together. Dropped ones have no opacity."""
         opacities, scales, quats = heads.shapes(self.features, directions)
         means = torch.addcmul(self.positions[:, None], self.offsets, self.reach[:, None])

@@ -32,7 +32,7 @@ def _groups(learned: LearnedScene) -> dict[str, list[Tensor]]:
         "masks": [scene.mask_logits],
         "opacity": [*heads.opacity.parameters()],
         "covariance": [*heads.trunk.parameters(), *heads.scale.parameters(), *heads.rotation.parameters()],
-        "colour": [*heads.colour.parameters()],
+        "colour": [*heads.colour_trunk.parameters(), *heads.colour.parameters()],
         "qdl": [*learned.quantizer.qdl.parameters()],
         "steps": [learned.quantizer.drift],
         "context": [*learned.context.parameters()],

@@ -5,6 +5,7 @@ from torch import Tensor, nn
 
 from compmarkgs_ns.codec.context import ContextModel
 from compmarkgs_ns.codec.quantizer import Quantizer, Rounding
+from compmarkgs_ns.render.columns import take
 from compmarkgs_ns.scene.anchors import Anchors
 from compmarkgs_ns.scene.growth import Growth
 from compmarkgs_ns.scene.trainable import AnchorScene
@@ -36,5 +37,4 @@ class LearnedScene(nn.Module):
         symbols = self.quantizer(
             scene, index, steps, rounding=rounding, feature_rounding=feature_rounding, marked=marked
         )
-        positions = scene.positions if index is None else scene.positions.index_select(1, index)
-        return symbols.anchors(positions, scene.voxel, steps)
+        return symbols.anchors(take(scene.positions, index), scene.voxel, steps)

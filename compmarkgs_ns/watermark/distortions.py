@@ -32,13 +32,13 @@ def compress(image: Tensor, codec: str, quality: int) -> Tensor:
     return smooth + (recompress(image, codec, quality) - smooth).detach()
 
 
-def warp(image: Tensor, matrix: Tensor, padding: str = "reflection") -> Tensor:
+def warp(image: Tensor, matrix: Tensor, padding: str = "reflection", shift: Tensor | float = 0.0) -> Tensor:
     """Resample about the centre; the 2x2 `matrix` maps output pixels to input pixels."""
     height, width = image.shape[1:]
     half = torch.tensor([width, height]) / 2
     theta = F.pad(matrix * half / half[:, None], (0, 1)).to(image.device)
     grid = F.affine_grid(theta[None], [1, 3, height, width], align_corners=False)
-    return F.grid_sample(image[None], grid, padding_mode=padding, align_corners=False)[0]
+    return F.grid_sample(image[None], grid + shift, padding_mode=padding, align_corners=False)[0]
 
 
 def turn(radians: float) -> Tensor:
@@ -56,16 +56,16 @@ def random_crop(image: Tensor, random: Random, smallest_area: float) -> Tensor:
 
 def degrade(image: Tensor, random: Random) -> Tensor:
     """A random change of exposure, then usually one of JPEG, WebP, noise and blur."""
-    if random.random() < 0.4:
-        image = image * random.uniform(0.75, 1.25)
+    if random.random() < 0.5:
+        image = image * random.uniform(0.94, 1.06)
     image = image.clamp(0, 1)
     draw = random.random()
-    if draw < 0.35:
+    if draw < 0.2:
         return compress(image, "JPEG", random.randint(40, 70))
-    if draw < 0.55:
+    if draw < 0.35:
         return compress(image, "WEBP", random.randint(40, 70))
-    if draw < 0.7:
+    if draw < 0.45:
         return (image + random.uniform(0.01, 0.04) * torch.randn_like(image)).clamp(0, 1)
-    if draw < 0.85:
+    if draw < 0.55:
         return blur(image, random.choice((0.7, 1.0, 1.3)))
     return image

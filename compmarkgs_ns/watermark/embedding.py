@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from compmarkgs_ns.scene.heads import Mlp
+from compmarkgs_ns.scene.heads import Dense
 
 LEVELS = 8
 UNIT_LEVEL = LEVELS // 2
@@ -28,11 +28,11 @@ class QuantizationDistortion(nn.Module):
 
     def __init__(self, features: int) -> None:
         super().__init__()
-        self.mlp = Mlp(features, 8, 1)
-        nn.init.zeros_(self.mlp.last.weight)
-        nn.init.zeros_(self.mlp.last.bias)
+        self.first, self.last = Dense(features, 8), Dense(8, 1)
+        nn.init.zeros_(self.last.weight)
+        nn.init.zeros_(self.last.bias)
 
     def forward(self, marked: Tensor) -> Tensor:
         """(1, N) levels, from 1 to LEVELS; q = Q0 * level / UNIT_LEVEL."""
-        level = UNIT_LEVEL * (1 + torch.tanh(self.mlp(marked.detach())))
+        level = UNIT_LEVEL * (1 + torch.tanh(self.last(self.first(marked.detach(), relu=True))))
         return level.detach().round().clamp_min(1) + (level - level.detach())

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from compmarkgs_ns.imaging import blur, to_ycbcr
 
-CARRIERS = 40
+CARRIERS = 32
 FEATURES = 3 * CARRIERS
 
 
@@ -35,6 +35,10 @@ class Carriers(nn.Module):
         self.spread = nn.Linear(width, 16)
         self.second = nn.Linear(width + 32, width)
         self.last = nn.Linear(width, CARRIERS)
+        self.waves = nn.Linear(6, width)
+        self.mix = nn.Linear(width, CARRIERS)
+        nn.init.normal_(self.waves.weight, 0, 0.8)
+        nn.init.uniform_(self.waves.bias, -3.14, 3.14)
 
     def forward(self, ycbcr: Tensor) -> Tensor:
         luma = ycbcr[:, :1]
@@ -58,7 +62,19 @@ class Carriers(nn.Module):
         hidden = F.gelu(_pointwise(self.first, torch.cat(context, 1)))
         spread = _pointwise(self.spread, hidden)
         around = [hidden, 2 * blur(spread, 1.0), 3 * blur(spread, 2.5)]
-        return _pointwise(self.last, F.gelu(_pointwise(self.second, torch.cat(around, 1))))
+        broad = _pointwise(self.last, F.gelu(_pointwise(self.second, torch.cat(around, 1))))
+        # Functions of a point's own colour stay the same from every side of an intricate object.
+        soft, surround = blur(ycbcr, 0.7), blur(luma, 2.5)
+        level = soft[:, :1].clamp_min(0) + 0.15
+        local = [
+            8 * level.log(),
+            3 * (surround.clamp_min(0) + 0.15).log(),
+            3 * soft[:, 1:] / level,
+            8 * (luma - smooth) / level,
+            0.3 * (blur((luma - smooth).square(), 1.0) + 3e-5).log(),
+        ]
+        fine = _pointwise(self.mix, _pointwise(self.waves, torch.cat(local, 1)).sin())
+        return fine + F.interpolate(broad, luma.shape[2:], mode="bilinear")
 
 
 class Residual(nn.Module):
@@ -69,7 +85,9 @@ class Residual(nn.Module):
         self.fine = nn.Conv2d(8, width, 4, stride=2, padding=1)
         self.coarse = nn.Conv2d(8, width, 3, padding=1)
         self.blocks = nn.ModuleList(nn.Conv2d(width, width, 3, padding=1) for _ in range(3))
-        self.last = nn.Conv2d(width, 3, 3, padding=1)
+        self.up = nn.Conv2d(width, 64, 1)
+        self.detail = nn.Conv2d(8, 16, 3, padding=1)
+        self.out = nn.Conv2d(16, 3, 3, padding=1)
 
     @staticmethod
     def _cues(ycbcr: Tensor, sigma: float) -> tuple[Tensor, Tensor]:
@@ -89,13 +107,14 @@ class Residual(nn.Module):
         return torch.cat(cues, 1).contiguous(memory_format=torch.channels_last), moments[:, :1]
 
     def forward(self, ycbcr: Tensor) -> Tensor:
-        fine, _ = self._cues(ycbcr, 2.0)
-        coarse, activity = self._cues(_halve(ycbcr), 2.5)
+        fine, activity = self._cues(ycbcr, 2.0)
+        coarse, _ = self._cues(_halve(ycbcr), 2.5)
         hidden = self.fine(fine) + self.coarse(coarse)
         for block in self.blocks:
             hidden = hidden + block(F.gelu(hidden))
         # Flat areas give nothing, so a background or a border does not dilute the reading.
-        return self.last(F.gelu(hidden)) * (activity / (activity + 1e-5))
+        detail = self.detail(fine) + F.pixel_shuffle(self.up(F.gelu(hidden)), 2)
+        return self.out(F.gelu(detail)) * (activity / (activity + 1e-5))
 
 
 class FeatureNetwork(nn.Module):
@@ -106,6 +125,6 @@ class FeatureNetwork(nn.Module):
 
     def forward(self, band: Tensor) -> Tensor:
         """(B, 3, h, w) LL bands to (B, FEATURES)."""
-        ycbcr = to_ycbcr(band / 2)
+        ycbcr = to_ycbcr(band[..., : band.shape[2] & -2, : band.shape[3] & -2] / 2)
         residual, carriers = self.residual(ycbcr).flatten(2), self.carriers(ycbcr).flatten(2)
         return (residual @ carriers.mT).flatten(1) / residual.shape[-1]
