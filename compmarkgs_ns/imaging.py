@@ -1,7 +1,10 @@
 """Differentiable image filters. Images are (..., channels, height, width), from 0 to 1."""
 
+import math
 from functools import lru_cache
+from typing import Any
 
+import cv2
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -25,21 +28,44 @@ def to_rgb(ycbcr: Tensor) -> Tensor:
     return (_colour_matrix(True, ycbcr.device) @ ycbcr.flatten(-2)).view(ycbcr.shape)
 
 
+@lru_cache
+def _gaussian(sigma: float) -> Tensor:
+    radius = math.ceil(3 * sigma)
+    return torch.softmax(-0.5 * (torch.arange(-radius, radius + 1) / sigma) ** 2, 0)
+
+
 @lru_cache(maxsize=256)
 def _gaussian_matrix(size: int, sigma: float, device: torch.device) -> Tensor:
-    at = torch.arange(size, device=device)
-    distance = (at[:, None] - at).abs() / sigma
-    weights = torch.exp(-0.5 * distance.clamp_max(5) ** 2) * (distance < 4)
-    return weights / weights.sum(1, keepdim=True)
+    taps = _gaussian(sigma)
+    source = (torch.arange(size)[:, None] + torch.arange(len(taps)) - len(taps) // 2) % (2 * size)
+    mirrored = torch.minimum(source, 2 * size - 1 - source)
+    return torch.zeros(size, size).scatter_add_(1, mirrored, taps.expand(size, -1)).to(device)
+
+
+def matrix_blur(image: Tensor, sigma: float) -> Tensor:
+    rows, columns = (_gaussian_matrix(n, sigma, image.device) for n in image.shape[-2:])
+    return rows @ (image @ columns)
+
+
+class _Blur(torch.autograd.Function):
+    """OpenCV's filter, which is far faster on a CPU. With mirrored borders it is its own adjoint."""
+
+    @staticmethod
+    def forward(ctx: Any, image: Tensor, sigma: float) -> Tensor:
+        ctx.sigma, taps, out = sigma, _gaussian(sigma).numpy(), torch.empty(image.shape)
+        planes = image.detach().reshape(-1, *image.shape[-2:]).contiguous().numpy()
+        for plane, target in zip(planes, out.view(planes.shape).numpy(), strict=True):
+            cv2.sepFilter2D(plane, -1, taps, taps, target, borderType=cv2.BORDER_REFLECT)
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, *upstream: Any) -> Any:
+        return _Blur.apply(upstream[0], ctx.sigma), None
 
 
 def blur(image: Tensor, sigma: float) -> Tensor:
-    """Gaussian blur, renormalised at the borders.
-
-    Below a megapixel, two matrix products beat torch's depthwise convolution.
-    """
-    rows, columns = (_gaussian_matrix(n, sigma, image.device) for n in image.shape[-2:])
-    return rows @ (image @ columns.T)
+    """Gaussian blur, with mirrored borders."""
+    return matrix_blur(image, sigma) if image.is_cuda else _Blur.apply(image, sigma)
 
 
 def resize(image: Tensor, height: int, width: int) -> Tensor:

@@ -28,11 +28,15 @@ class _ExactNetwork:
 
     def __init__(self, context: ContextModel) -> None:
         channels, known = context.channels, context.known
-        rank = torch.cat([torch.zeros(known), torch.arange(1, channels + 1), context.hidden_rank + 0.5])
+        rank = torch.cat(
+            [torch.zeros(known), torch.arange(1, channels + 1), context.hidden_rank + 0.5]
+        )
         order = rank.argsort(stable=True)
         hidden = torch.nn.functional.pad(context.hidden * context.hidden_mask, (0, network.HIDDEN))
         self.hidden = fixed_point(hidden, CONTEXT_UNIT)[:, order].double()
-        self.output = fixed_point(context.output * context.output_mask, CONTEXT_UNIT)[..., order].double()
+        self.output = fixed_point(context.output * context.output_mask, CONTEXT_UNIT)[
+            ..., order
+        ].double()
         self.units = torch.searchsorted(context.hidden_rank, torch.arange(channels + 1)).tolist()
 
     def start(self, surroundings: torch.Tensor) -> None:
@@ -48,7 +52,12 @@ class _ExactNetwork:
         """For each anchor, the whole part of the mean, and the table."""
         units = self.hidden[self.units[channel] : self.units[channel + 1], : self.filled]
         if len(units):
-            self._append((units @ self.rows[: self.filled]).div_(CONTEXT_UNIT).floor_().clamp_(0, _HIDDEN_LIMIT))
+            self._append(
+                (units @ self.rows[: self.filled])
+                .div_(CONTEXT_UNIT)
+                .floor_()
+                .clamp_(0, _HIDDEN_LIMIT)
+            )
         outputs = self.output[:, channel, : self.filled] @ self.rows[: self.filled]
         mean, scale = outputs.numpy().astype(np.int64)
         scale = (network.SCALE_UNIT * scale + _ONE // 2) // _ONE + network.SCALE_CENTRE
@@ -59,11 +68,17 @@ class _ExactNetwork:
         return eighths >> 3, scale * tables.FRACTIONS + (eighths & 7)
 
     def learn(self, symbols: ndarray) -> None:
-        self._append(torch.from_numpy(symbols.clip(-network.INPUT_LIMIT, network.INPUT_LIMIT) * _INPUT_GAIN)[None])
+        self._append(
+            torch.from_numpy(symbols.clip(-network.INPUT_LIMIT, network.INPUT_LIMIT) * _INPUT_GAIN)[
+                None
+            ]
+        )
 
 
 @torch.no_grad()
-def code_attributes(streams: dict[str, Stream], context: ContextModel, cells: ndarray, table: ndarray | None) -> ndarray:
+def code_attributes(
+    streams: dict[str, Stream], context: ContextModel, cells: ndarray, table: ndarray | None
+) -> ndarray:
     """The (channels, N) int32 table of the anchors at `cells`, which are in Morton order."""
     count, gaussians, exact = cells.shape[1], context.layout.gaussians, _ExactNetwork(context)
     section_of = np.repeat(SECTIONS, group_sizes(context.layout))
@@ -72,7 +87,11 @@ def code_attributes(streams: dict[str, Stream], context: ContextModel, cells: nd
     parents = ordering.parents(cells) if "parents" in context.sources else None
     for level in [np.arange(count)] if parents is None else ordering.levels(count):
         for members in (level[start : start + BATCH] for start in range(0, len(level), BATCH)):
-            known = None if parents is None else torch.from_numpy(done[parents[:, members]]).permute(2, 0, 1)
+            known = (
+                None
+                if parents is None
+                else torch.from_numpy(done[parents[:, members]]).permute(2, 0, 1)
+            )
             exact.start(context.surroundings(torch.from_numpy(cells[:, members]), known))
             batch = np.zeros((context.channels, len(members)), np.int32)
             for channel, row in enumerate(batch):
@@ -81,7 +100,9 @@ def code_attributes(streams: dict[str, Stream], context: ContextModel, cells: nd
                 if channel >= first_offset:
                     coded = np.flatnonzero(batch[1 + (channel - first_offset) % gaussians])
                 residuals = None if table is None else table[channel, members[coded]] - mean[coded]
-                row[coded] = mean[coded] + streams[section_of[channel]].code_residuals(table_of[coded], residuals)
+                row[coded] = mean[coded] + streams[section_of[channel]].code_residuals(
+                    table_of[coded], residuals
+                )
                 exact.learn(row)
             done[members] = batch.T
     return np.ascontiguousarray(done[:count].T)

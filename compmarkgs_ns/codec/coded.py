@@ -56,7 +56,10 @@ class CodedScene:
             code_weights(streams["weights"], heads, context, decoding=True)
             cells = morton_cells(code_positions(streams["positions"], count, None))
             table = code_attributes(streams, context, cells, None)
-        except (AssertionError, ValueError) as error:  # constriction's and NumPy's word for bad words
+        except (
+            AssertionError,
+            ValueError,
+        ) as error:  # constriction's and NumPy's word for bad words
             raise InputError("its compressed data is invalid") from error
         return cls(about, heads, context, cells, table)
 
@@ -66,15 +69,21 @@ class CodedScene:
             torch.tensor(values, dtype=torch.float32, device=device)
             for values in (about.origin, about.voxel, about.steps, about.background)
         )
-        cells, table = (torch.from_numpy(a.astype(np.float32)).to(device) for a in (self.cells, self.table))
+        cells, table = (
+            torch.from_numpy(a.astype(np.float32)).to(device) for a in (self.cells, self.table)
+        )
         symbols = Symbols.from_table(table, self.heads.layout)
         anchors = symbols.anchors(origin[:, None] + cells * voxel, voxel, steps[:, None])
         heads = copy.deepcopy(self.heads).to(device).requires_grad_(False)
         return Scene(anchors, heads, load_views(about.views), background)
 
 
+def read_coded(path: Path) -> CodedScene:
+    data = container.read(path)
+    with naming(path):
+        return CodedScene.decode(data)
+
+
 def load_scene(path: Path | str, device: torch.device | str = "cpu") -> Scene:
     """Decode a .cmgs file. Raises InputError, with the cause, for one that cannot be used."""
-    data = container.read(Path(path))
-    with naming(path):
-        return CodedScene.decode(data).scene(device)
+    return read_coded(Path(path)).scene(device)

@@ -12,7 +12,7 @@ from compmarkgs_ns.codec.attributes import SECTIONS as ATTRIBUTE_SECTIONS
 from compmarkgs_ns.codec.context import ContextKind
 from compmarkgs_ns.errors import InputError
 from compmarkgs_ns.files import require_file
-from compmarkgs_ns.render.stored import Finite, Positive, StoredView
+from compmarkgs_ns.render.stored import Finite, Positive, Sizing, StoredView
 
 MAGIC, VERSION = b"CMGS", 1
 SECTIONS = ("description", "weights", "positions", *ATTRIBUTE_SECTIONS, "padding")
@@ -33,6 +33,7 @@ class Description(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     voxel: Positive
     steps: list[Positive]
     background: tuple[Share, Share, Share]
+    sizing: Sizing
     views: Annotated[list[StoredView], Meta(min_length=1, max_length=64)]
 
     @property
@@ -58,8 +59,14 @@ def _parse(text: bytes) -> Description:
 def pack(anchors: int, description: Description, sections: dict[str, bytes]) -> bytes:
     text = msgspec.json.encode(description)
     _check_count(anchors, _parse(text))  # never write what would be refused
-    shortfall = anchors * description.channels // SYMBOLS_PER_BYTE - sum(map(len, sections.values()))
-    sections = {"description": zlib.compress(text, 9), "padding": bytes(max(shortfall, 0)), **sections}
+    shortfall = anchors * description.channels // SYMBOLS_PER_BYTE - sum(
+        map(len, sections.values())
+    )
+    sections = {
+        "description": zlib.compress(text, 9),
+        "padding": bytes(max(shortfall, 0)),
+        **sections,
+    }
     parts = [sections[name] for name in SECTIONS]
     body = HEADER.pack(MAGIC, VERSION, anchors, *map(len, parts)) + b"".join(parts)
     return body + zlib.crc32(body).to_bytes(4, "little")
@@ -75,19 +82,25 @@ def unpack(data: bytes) -> tuple[int, Description, dict[str, bytes]]:
     if version != VERSION:
         raise InputError(f"its format version is {version}, and this release reads {VERSION}")
     if (expected := HEADER.size + sum(lengths) + 4) != len(data):
-        raise InputError(f"it is cut short or damaged: it has {len(data)} bytes, its header says {expected}")
+        raise InputError(
+            f"it is cut short or damaged: it has {len(data)} bytes, its header says {expected}"
+        )
     if zlib.crc32(memoryview(data)[:-4]) != int.from_bytes(data[-4:], "little"):
         raise InputError("it is damaged: the checksum is wrong")
     sections, at = {}, HEADER.size
     for name, length in zip(SECTIONS, lengths, strict=True):
         sections[name] = data[at : (at := at + length)]
     try:
-        description = _parse(zlib.decompressobj().decompress(sections["description"], MAX_DESCRIPTION))
+        description = _parse(
+            zlib.decompressobj().decompress(sections["description"], MAX_DESCRIPTION)
+        )
     except zlib.error as error:
         raise InputError(f"its description is invalid ({error})") from error
     _check_count(anchors, description)
     if anchors * description.channels > SYMBOLS_PER_BYTE * len(data):
-        raise InputError(f"its header claims {anchors} anchors, more than {len(data)} bytes can hold")
+        raise InputError(
+            f"its header claims {anchors} anchors, more than {len(data)} bytes can hold"
+        )
     return anchors, description, sections
 
 

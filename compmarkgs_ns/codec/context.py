@@ -40,9 +40,15 @@ class ContextModel(nn.Module):
         gridded = 1 + hash_grid.OUTPUTS * ("grid" in self.sources)
         self.known = gridded + channels * ("parents" in self.sources)
         # A unit's rank is the first channel that may use it.
-        own = torch.arange(1, channels + 1) if "channels" in self.sources else torch.full([channels], channels)
+        own = (
+            torch.arange(1, channels + 1)
+            if "channels" in self.sources
+            else torch.full([channels], channels)
+        )
         input_rank = torch.cat([torch.zeros(self.known), own])
-        self.hidden_rank = ((torch.arange(HIDDEN) - 7).clamp_min(0) * (channels - 1) // (HIDDEN - 8)) * ("channels" in self.sources)
+        self.hidden_rank = (
+            (torch.arange(HIDDEN) - 7).clamp_min(0) * (channels - 1) // (HIDDEN - 8)
+        ) * ("channels" in self.sources)
         channel = torch.arange(channels)[:, None]
         direct = (input_rank <= channel).expand(2, -1, -1).clone()
         if "parents" in self.sources:  # each channel hears directly only its own in the parents

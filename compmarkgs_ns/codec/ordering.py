@@ -1,7 +1,9 @@
 """The order in which anchors are coded, and whom each is predicted from. Integers throughout."""
 
 import numpy as np
+import torch
 from numpy import ndarray
+from torch import Tensor
 
 from compmarkgs_ns.scene.trainable import GRID_BITS
 
@@ -24,6 +26,16 @@ def morton_codes(cells: ndarray) -> ndarray:
     return spread[0] | spread[1] << 1 | spread[2] << 2
 
 
+def corner(cells: Tensor) -> Tensor:
+    """(3, 1): what to subtract from cells so that none is negative."""
+    return cells.amin(1, keepdim=True) if cells.shape[1] else cells.new_zeros(3, 1)
+
+
+def morton_order(cells: Tensor) -> Tensor:
+    codes = morton_codes((cells - corner(cells)).cpu().numpy())
+    return torch.from_numpy(codes.argsort(kind="stable")).to(cells.device)
+
+
 def morton_cells(codes: ndarray) -> ndarray:
     packed = codes >> np.arange(3)[:, None]
     for shift, mask in reversed(_SHIFT_MASKS):
@@ -34,7 +46,9 @@ def morton_cells(codes: ndarray) -> ndarray:
 
 def levels(count: int) -> list[ndarray]:
     everyone = np.arange(count)
-    finer = [everyone[::s][everyone[::s] % c != 0] for c, s in zip(STRIDES, STRIDES[1:], strict=False)]
+    finer = [
+        everyone[::s][everyone[::s] % c != 0] for c, s in zip(STRIDES, STRIDES[1:], strict=False)
+    ]
     return [everyone[:: STRIDES[0]], *finer]
 
 
@@ -46,7 +60,10 @@ def parents(cells: ndarray) -> ndarray:
     count, cells = cells.shape[1], cells.astype(np.int64)
     found = np.full((2, count), count)
     for members, stride in zip(levels(count)[1:], STRIDES, strict=False):
-        around = np.clip(members // stride + np.arange(-2, 4)[:, None], 0, (count - 1) // stride) * stride
+        around = (
+            np.clip(members // stride + np.arange(-2, 4)[:, None], 0, (count - 1) // stride)
+            * stride
+        )
         distance = sum((axis[around] - axis[members]) ** 2 for axis in cells)
         ranked = np.sort(distance * 8 + np.arange(6)[:, None], axis=0)[:2] & 7
         found[:, members] = np.take_along_axis(around, ranked, 0)

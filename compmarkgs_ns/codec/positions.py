@@ -25,7 +25,9 @@ def code_positions(stream: Stream, count: int, codes: ndarray | None) -> ndarray
             # Bytes with as many children are equally likely, as recent nodes make that number.
             model = categorical((1 + 280 * seen // _WAYS)[_CHILDREN[1:]])
             run = occupied[start : start + _RUN]
-            run[:] = 1 + stream.code(model, len(run), None if known is None else known[start : start + _RUN] - 1)
+            run[:] = 1 + stream.code(
+                model, len(run), None if known is None else known[start : start + _RUN] - 1
+            )
             seen = 1 + seen // 4 + np.bincount(_CHILDREN[run], minlength=9)
         if _CHILDREN[occupied].sum() > count:
             break

@@ -12,7 +12,12 @@ from compmarkgs_ns.codec.symbols import REACH_STEP, Symbols
 from compmarkgs_ns.render.columns import take
 from compmarkgs_ns.scene.heads import Layout
 from compmarkgs_ns.scene.trainable import AnchorScene
-from compmarkgs_ns.watermark.embedding import UNIT_LEVEL, QuantizationDistortion, embed, round_through
+from compmarkgs_ns.watermark.embedding import (
+    UNIT_LEVEL,
+    QuantizationDistortion,
+    embed,
+    round_through,
+)
 
 Rounding = Literal["none", "noise", "round"]
 MAX_DRIFT = math.log(4)
@@ -43,7 +48,9 @@ class Quantizer(nn.Module):
 
     base: Tensor
 
-    def __init__(self, layout: Layout, size_step: float, feature_step: float, offset_step: float) -> None:
+    def __init__(
+        self, layout: Layout, size_step: float, feature_step: float, offset_step: float
+    ) -> None:
         super().__init__()
         base = [size_step] * 3 + [feature_step] * layout.features + [offset_step]
         self.register_buffer("base", torch.tensor(base)[:, None])
@@ -68,7 +75,9 @@ class Quantizer(nn.Module):
 
         rows = partial(take, index=index)
 
-        features = embed(rows(scene.features), rows(scene.marks)) if marked else rows(scene.features)
+        features = (
+            embed(rows(scene.features), rows(scene.marks)) if marked else rows(scene.features)
+        )
         level = self.qdl(features)
         features = features * (UNIT_LEVEL / level) * (1 / steps[3:-1])
         logits, reach = rows(scene.mask_logits), rows(scene.log_reach) / REACH_STEP

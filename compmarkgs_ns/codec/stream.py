@@ -50,7 +50,11 @@ class Stream:
         used = np.flatnonzero(counts).tolist()
         radius = np.repeat(np.array([_table(index)[1] for index in used], np.int64), counts[used])
         ordered = None if values is None else values[order].astype(np.int64)
-        known = None if ordered is None else np.where(abs(ordered) > radius, radius + 1, ordered) + radius
+        known = (
+            None
+            if ordered is None
+            else np.where(abs(ordered) > radius, radius + 1, ordered) + radius
+        )
         found, start = np.empty(len(order), np.int64), 0
         for index, count in zip(used, counts[used].tolist(), strict=True):
             part = slice(start, start := start + count)

@@ -43,13 +43,18 @@ def code_weights(stream: Stream, heads: Heads, context: ContextModel, *, decodin
         values = scale = None
         if not decoding:
             known = fixed_point(weights[held], unit)
-            values, scale = known.long().numpy(), tables.estimated_bits(known, indices).sum(1).argmin()[None].numpy()
+            values, scale = (
+                known.long().numpy(),
+                tables.estimated_bits(known, indices).sum(1).argmin()[None].numpy(),
+            )
         scale = stream.code(categorical(np.ones(tables.SCALES)), 1, scale)
         found = stream.code_residuals(np.full(int(held.sum()), scale[0] * tables.FRACTIONS), values)
         if decoding:
             weights.zero_()[held] = torch.from_numpy(found).float() / unit
     if context.grid is not None:
         entries = context.grid.entries.view(-1)
-        signs = stream.code(categorical(np.ones(2)), len(entries), None if decoding else (entries >= 0).numpy())
+        signs = stream.code(
+            categorical(np.ones(2)), len(entries), None if decoding else (entries >= 0).numpy()
+        )
         if decoding:
             entries.copy_(torch.from_numpy(signs) - 0.5)

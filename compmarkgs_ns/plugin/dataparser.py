@@ -9,7 +9,11 @@ from typing import Any
 
 import numpy as np
 import torch
-from nerfstudio.data.dataparsers.base_dataparser import DataParser, DataParserConfig, DataparserOutputs
+from nerfstudio.data.dataparsers.base_dataparser import (
+    DataParser,
+    DataParserConfig,
+    DataparserOutputs,
+)
 from nerfstudio.data.dataparsers.colmap_dataparser import ColmapDataParser, ColmapDataParserConfig
 from nerfstudio.data.dataparsers.instant_ngp_dataparser import InstantNGPDataParserConfig
 from nerfstudio.data.dataparsers.nerfstudio_dataparser import NerfstudioDataParserConfig
@@ -20,7 +24,15 @@ COLMAP_FOLDERS = ("sparse/0", "colmap/sparse/0", "sparse")
 IMAGE_FOLDERS = ("images", "images_2", "images_4", "images_8")
 _WHOLE: dict[str, Any] = {"eval_mode": "fraction", "train_split_fraction": 1.0}
 # What Nerfstudio's parsers raise for a damaged or incomplete folder.
-PARSER_ERRORS = (AssertionError, AttributeError, LookupError, RuntimeError, TypeError, ValueError, struct.error)
+PARSER_ERRORS = (
+    AssertionError,
+    AttributeError,
+    LookupError,
+    RuntimeError,
+    TypeError,
+    ValueError,
+    struct.error,
+)
 
 
 class Llff(ColmapDataParser):
@@ -29,15 +41,28 @@ class Llff(ColmapDataParser):
     def _get_all_images_and_cameras(self, recon_dir: Path) -> dict[str, Any]:
         data = self.config.data
         rows = np.load(data / "poses_bounds.npy")[:, :15].reshape(-1, 3, 5)
-        folder = next((data / name for name in IMAGE_FOLDERS if (data / name).is_dir()), data / "images")
-        paths = sorted(p for p in folder.glob("[!.]*") if p.suffix.lower() in (".jpg", ".jpeg", ".png"))
+        folder = next(
+            (data / name for name in IMAGE_FOLDERS if (data / name).is_dir()), data / "images"
+        )
+        paths = sorted(
+            p for p in folder.glob("[!.]*") if p.suffix.lower() in (".jpg", ".jpeg", ".png")
+        )
         if len(paths) != len(rows):
-            raise InputError(f"{folder} has {len(paths)} photos, but poses_bounds.npy has {len(rows)}")
+            raise InputError(
+                f"{folder} has {len(paths)} photos, but poses_bounds.npy has {len(rows)}"
+            )
         frames = []
         for path, row in zip(paths, rows, strict=True):
             down, right, back, position, (height, width, focal) = row.T
             pose = np.vstack([np.stack([right, -down, back, position], 1), [0, 0, 0, 1]])
-            lens = {"fl_x": focal, "fl_y": focal, "cx": width / 2, "cy": height / 2, "w": width, "h": height}
+            lens = {
+                "fl_x": focal,
+                "fl_y": focal,
+                "cx": width / 2,
+                "cy": height / 2,
+                "w": width,
+                "h": height,
+            }
             frames.append({"file_path": path, "transform_matrix": pose, **lens})
         return {"frames": frames, "camera_model": "PINHOLE"}
 
@@ -66,7 +91,9 @@ def present_frames(outputs: DataparserOutputs) -> DataparserOutputs:
     if not index:
         raise InputError(f"none of the listed photos exists, such as {outputs.image_filenames[0]}")
     if len(index) < len(paths):
-        print(f"Skipped {len(paths) - len(index)} of {len(paths)} frames: their photos are missing.")
+        print(
+            f"Skipped {len(paths) - len(index)} of {len(paths)} frames: their photos are missing."
+        )
     return _subset(replace(outputs, image_filenames=paths), index)
 
 
@@ -115,7 +142,9 @@ class AutoDataParser(DataParser):
         if config.load_3D_points and any((data / config.colmap_path).glob("images.*")):
             config.masks_path = Path("masks") if (data / "masks").is_dir() else None
             listed = (data / "train_list.txt").exists() and (data / "test_list.txt").exists()
-            return [config.setup().get_dataparser_outputs(s) for s in ("train", "test")[: 1 + listed]]
+            return [
+                config.setup().get_dataparser_outputs(s) for s in ("train", "test")[: 1 + listed]
+            ]
         if (data / "poses_bounds.npy").exists():
             config.assume_colmap_world_coordinate_convention = False
             return [Llff(config).get_dataparser_outputs("train")]
@@ -127,13 +156,19 @@ class AutoDataParser(DataParser):
     def _blender(self, data: Path) -> list[DataparserOutputs]:
         # instant-ngp's parser reads the same files as Blender's, and copes with missing photos.
         files = [data / f"transforms_{split}.json" for split in ("train", "test", "val")]
-        configs = [InstantNGPDataParserConfig(data=f, scene_scale=1, **_WHOLE) for f in files if f.exists()]
+        configs = [
+            InstantNGPDataParserConfig(data=f, scene_scale=1, **_WHOLE) for f in files if f.exists()
+        ]
         return [config.setup().get_dataparser_outputs("train") for config in configs[:2]]
 
     def _transforms(self, path: Path) -> list[DataparserOutputs]:
         meta = json.loads(path.read_bytes())
         if not {"fl_x", "fl_y", "cx", "cy", "w", "h"} <= {*meta, *meta["frames"][0]}:
-            return [InstantNGPDataParserConfig(data=path, **_WHOLE).setup().get_dataparser_outputs("train")]
+            return [
+                InstantNGPDataParserConfig(data=path, **_WHOLE)
+                .setup()
+                .get_dataparser_outputs("train")
+            ]
         config = NerfstudioDataParserConfig(data=path, downscale_factor=1, **_WHOLE)
         config.load_3D_points = "ply_file_path" in meta
         splits = [split for split in ("test", "val") if meta.get(f"{split}_filenames")]

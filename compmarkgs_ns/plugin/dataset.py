@@ -1,9 +1,11 @@
 """Photos at the training resolution, undistorted, with pinhole cameras to match."""
 
+import math
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cached_property
+from os.path import commonpath
 from pathlib import Path
 
 import numpy as np
@@ -43,7 +45,9 @@ def _undistort(source: Cameras, camera: Camera, pixels: np.ndarray) -> tuple[Cam
 
 
 class PhotoDataset(InputDataset):
-    def __init__(self, outputs: DataparserOutputs, max_side: int, max_pixels: float, scale: float = 1.0) -> None:
+    def __init__(
+        self, outputs: DataparserOutputs, max_side: int, max_pixels: float, scale: float = 1.0
+    ) -> None:
         super().__init__(outputs)
         self.background = torch.ones(3) if outputs.alpha_color is None else outputs.alpha_color
         self._sources = [outputs.cameras[i] for i in range(len(self))]
@@ -55,15 +59,35 @@ class PhotoDataset(InputDataset):
             with _opened(path) as image:
                 width, height = image.size
             if abs(width / height * camera.height / camera.width - 1) > 0.02:
-                raise InputError(f"{path} is {width}x{height}, but its camera is {camera.width}x{camera.height}")
+                raise InputError(
+                    f"{path} is {width}x{height}, but its camera is {camera.width}x{camera.height}"
+                )
             camera = camera.resized(width, height)
-            camera = camera.scaled(scale * min(1, max_side / max(width, height))).limited(max_pixels)
+            camera = camera.scaled(scale * min(1, max_side / max(width, height)))
+            # Halving is kept to when it comes near the limit: it resamples least.
+            halved = camera.scaled(
+                0.5 ** max(math.ceil(math.log(camera.width * camera.height / max_pixels, 4)), 0)
+            )
+            camera = (
+                halved
+                if halved.width * halved.height >= 0.75 * max_pixels
+                else camera.limited(max_pixels)
+            )
             self._reduced.append(camera)
             lens = f"{camera.K.tolist()} {camera.width} {camera.height} {source.distortion_params}"
             if lens not in lenses:
-                lenses[lens] = _undistort(source, camera, np.zeros((camera.height, camera.width), "u1"))[0]
+                lenses[lens] = _undistort(
+                    source, camera, np.zeros((camera.height, camera.width), "u1")
+                )[0]
             self.views.append(lenses[lens].moved(camera.eye, camera.rotation))
         self.cameras = to_nerfstudio(self.views)
+
+    def names(self) -> list[str]:
+        """The photos' names without extension, with their folders where names alone would clash."""
+        paths = [path.absolute() for path in self.image_filenames]
+        if len({path.stem for path in paths}) == len(paths):
+            return [path.stem for path in paths]
+        return [str(path.relative_to(commonpath(paths))) for path in paths]
 
     def _read(self, path: Path, index: int) -> torch.Tensor:
         camera = self._reduced[index]

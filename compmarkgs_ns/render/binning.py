@@ -4,9 +4,10 @@ import numpy as np
 from numba import prange
 from numpy import ndarray
 
+from compmarkgs_ns.errors import InputError
 from compmarkgs_ns.render.simd import kernel, parallel_kernel
 
-TILE = 32
+TILE, MAX_ENTRIES = 32, 150_000_000
 
 
 @kernel
@@ -78,6 +79,8 @@ def bin_splats(splats: ndarray, columns: int, rows: int, threads: int) -> tuple[
     slots = np.zeros(len(splats) + 1, np.int64)
     count_tiles(splats, columns, counts, slots)
     ends = counts.T.cumsum().reshape(-1, threads)
+    if ends[-1, -1] > MAX_ENTRIES:
+        raise InputError("the scene has too many huge Gaussians to draw at this size")
     entries = np.empty(ends[-1, -1], np.int64)
     fill_tiles(splats, columns, np.ascontiguousarray(ends.T - counts), entries)
     return entries, np.append(0, ends[:, -1]), slots.cumsum(out=slots)

@@ -112,7 +112,9 @@ def _corner(image: ndarray, column: int, row: int, block: int) -> int:
 
 
 @kernel
-def _draw_tiles(splats: ndarray, bins: Any, background: ndarray, image: ndarray, ticket: ndarray) -> None:
+def _draw_tiles(
+    splats: ndarray, bins: Any, background: ndarray, image: ndarray, ticket: ndarray
+) -> None:
     entries, starts, _, touched = bins
     area, stride = image[0].size, image.shape[2]
     state, spare = scratch(64 * PLANES * LANES), np.empty(np.diff(starts).max(), np.int64)
@@ -161,7 +163,9 @@ def _unblend_splat(splats: ndarray, i: int, shape: Any, blocks: Any, state: ndar
         behind = load(state, at + 5 * LANES) - own
         store(state, at + 4 * LANES, after)
         store(state, at + 5 * LANES, behind)
-        q = if_above(MAX_ALPHA, alpha, if_above(after, 0, own - behind * (alpha / (1 - alpha)), 0), 0)
+        q = if_above(
+            MAX_ALPHA, alpha, if_above(after, 0, own - behind * (alpha / (1 - alpha)), 0), 0
+        )
         d_red, d_green = d_red + weight * u0, d_green + weight * u1
         d_blue, d_depth, d_opacity = d_blue + weight * u2, d_depth + weight * u3, d_opacity + q
         qx, qy = q * dx, q * dy
@@ -198,7 +202,9 @@ def _undraw_tiles(
             for plane in range(len(d_image)):
                 upstream = load_block(d_image, plane * area + corner, stride)
                 # Alpha is 1 less the final transmittance, and only that part lies behind.
-                behind += upstream * (load_block(image, plane * area + corner, stride) - (plane == 4))
+                behind += upstream * (
+                    load_block(image, plane * area + corner, stride) - (plane == 4)
+                )
                 store(state, at + plane * LANES, upstream)
             store(state, at + 4 * LANES, broadcast(1))
             store(state, at + 5 * LANES, behind)
@@ -225,7 +231,9 @@ def unblend(
 
 
 @kernel
-def _gather_share(gaussians: Any, view: ndarray, found: Any, out: Any, first: int, last: int) -> None:
+def _gather_share(
+    gaussians: Any, view: ndarray, found: Any, out: Any, first: int, last: int
+) -> None:
     slots, parts, filled = found
     count, d_splats = len(slots) - 1, scratch(16 * LANES)
     for group in range(first, last):

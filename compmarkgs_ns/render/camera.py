@@ -58,8 +58,12 @@ class Camera:
     def sees(self, points: Tensor, radius: Tensor | float = 0.0) -> Tensor:
         """Whether balls about (3, N) points reach into the frustum."""
         across, down, forward = self.K @ self.viewmat[:3]
-        planes = torch.stack([across, down, self.width * forward - across, self.height * forward - down])
-        planes = (planes / planes[:, :3].norm(dim=1, keepdim=True)).to(points.device, non_blocking=True)
+        planes = torch.stack(
+            [across, down, self.width * forward - across, self.height * forward - down]
+        )
+        planes = (planes / planes[:, :3].norm(dim=1, keepdim=True)).to(
+            points.device, non_blocking=True
+        )
         return torch.addmm(planes[:, 3:], planes[:, :3], points).amin(0) > -radius
 
 

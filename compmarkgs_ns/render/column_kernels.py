@@ -28,7 +28,12 @@ _CHUNK = 4 * _PANEL
 
 @kernel
 def _quad(array: ndarray, at: int, step: int) -> Any:
-    return load(array, at), load(array, at + step), load(array, at + 2 * step), load(array, at + 3 * step)
+    return (
+        load(array, at),
+        load(array, at + step),
+        load(array, at + 2 * step),
+        load(array, at + 3 * step),
+    )
 
 
 @kernel
@@ -50,7 +55,9 @@ def _pack(source: ndarray, start: int, packed: ndarray) -> None:
 
 
 @kernel
-def _multiply_chunk(weight: ndarray, bias: ndarray, x: ndarray, floor: float, out: ndarray, start: int) -> None:
+def _multiply_chunk(
+    weight: ndarray, bias: ndarray, x: ndarray, floor: float, out: ndarray, start: int
+) -> None:
     """Four rows by four vectors at a time, which fills the registers and no more."""
     outputs, count, zero = len(out), out.shape[1], broadcast(0)
     spill = np.empty(LANES, np.float32)
@@ -66,7 +73,10 @@ def _multiply_chunk(weight: ndarray, bias: ndarray, x: ndarray, floor: float, ou
             rows = a, b, c, d
             for row in range(min(4, outputs - first)):
                 for n in range(4):
-                    value, at = maximum(floor, rows[row][n] + bias[first + row]), start + panel + n * LANES
+                    value, at = (
+                        maximum(floor, rows[row][n] + bias[first + row]),
+                        start + panel + n * LANES,
+                    )
                     if at + LANES <= count:
                         store(out, (first + row) * count + at, value)
                     else:
@@ -99,7 +109,9 @@ def _share(count: int, share: int, shares: int) -> range:
 
 
 @kernel
-def _multiply_share(weight: ndarray, bias: ndarray, x: ndarray, floor: float, out: ndarray, share: int, shares: int) -> None:
+def _multiply_share(
+    weight: ndarray, bias: ndarray, x: ndarray, floor: float, out: ndarray, share: int, shares: int
+) -> None:
     packed = scratch(len(x) * _CHUNK).reshape(-1, _CHUNK)
     for start in _share(x.shape[1], share, shares):
         _pack(x, start, packed)
@@ -107,7 +119,9 @@ def _multiply_share(weight: ndarray, bias: ndarray, x: ndarray, floor: float, ou
 
 
 @parallel_kernel
-def _multiply(weight: ndarray, bias: ndarray, x: ndarray, floor: float, out: ndarray, shares: int) -> None:
+def _multiply(
+    weight: ndarray, bias: ndarray, x: ndarray, floor: float, out: ndarray, shares: int
+) -> None:
     for share in prange(shares):
         _multiply_share(weight, bias, x, floor, out, np.int64(share), shares)
 
@@ -132,7 +146,9 @@ def _correlate(a: ndarray, b: ndarray, sums: ndarray) -> None:
 def multiply(weight: Tensor, bias: Tensor, x: Tensor, floor: float = -np.inf) -> Tensor:
     """max(weight @ x + bias, floor)."""
     out = torch.empty(len(weight), x.shape[1])
-    _multiply(as_array(weight), as_array(bias), as_array(x), floor, out.numpy(), use_torch_threads())
+    _multiply(
+        as_array(weight), as_array(bias), as_array(x), floor, out.numpy(), use_torch_threads()
+    )
     return out
 
 
@@ -154,7 +170,11 @@ class Linear(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *upstream: Any) -> Any:
         (weight, x, out), (gradient,) = ctx.saved_tensors, upstream
-        gradient = gradient.contiguous() if out is None else torch.ops.aten.threshold_backward(gradient, out, 0)
+        gradient = (
+            gradient.contiguous()
+            if out is None
+            else torch.ops.aten.threshold_backward(gradient, out, 0)
+        )
         d_weight, d_bias = correlate(gradient, x) if any(ctx.needs_input_grad[:2]) else (None, None)
         d_x = multiply(weight.T, torch.zeros(len(x)), gradient) if ctx.needs_input_grad[2] else None
         return d_weight, d_bias, d_x, None

@@ -38,7 +38,9 @@ def _empty(*shape: int) -> np.ndarray:
 
 class _Rasterize(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, view: np.ndarray, background: Tensor, pull: Tensor, *inputs: Tensor) -> Any:
+    def forward(
+        ctx: Any, view: np.ndarray, background: Tensor, pull: Tensor, *inputs: Tensor
+    ) -> Any:
         ctx.set_materialize_grads(False)
         threads, (width, height) = use_torch_threads(), (int(n) for n in view[4, :2])
         means, quats, scales, opacities, colors = (_as_stored(tensor) for tensor in inputs)
@@ -79,7 +81,12 @@ class _Rasterize(torch.autograd.Function):
 
 
 def rasterize_cpu(
-    gaussians: tuple[Tensor, ...], viewmat: Tensor, K: Tensor, width: int, height: int, background: Tensor
+    gaussians: tuple[Tensor, ...],
+    viewmat: Tensor,
+    K: Tensor,
+    width: int,
+    height: int,
+    background: Tensor,
 ) -> Rendering:
     count = len(gaussians[0])
     if count < LANES:  # the kernels take whole vectors; transparent Gaussians fill one

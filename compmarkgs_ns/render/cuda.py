@@ -22,7 +22,12 @@ def require_gsplat() -> None:
 
 
 def rasterize_cuda(
-    gaussians: tuple[Tensor, ...], viewmat: Tensor, K: Tensor, width: int, height: int, background: Tensor
+    gaussians: tuple[Tensor, ...],
+    viewmat: Tensor,
+    K: Tensor,
+    width: int,
+    height: int,
+    background: Tensor,
 ) -> Rendering:
     require_gsplat()
     from gsplat import rasterization

@@ -164,9 +164,7 @@ def project(gaussians: Any, view: ndarray, splats: ndarray) -> None:
 
 
 @kernel
-def unproject_lanes(
-    gaussians: Any, i: int, view: ndarray, d_splats: ndarray, out: Any
-) -> None:
+def unproject_lanes(gaussians: Any, i: int, view: ndarray, d_splats: ndarray, out: Any) -> None:
     """Carry the gradients of 16 splats back to the Gaussians from `i` on."""
     means, quats, scales, opacities, _ = gaussians
     d_means, d_quats, d_scales, d_opacities, d_colors, pull = out
@@ -200,8 +198,12 @@ def unproject_lanes(
     )  # fmt: skip
 
     d_row0, d_row1 = _apply(_transpose(axes), d_across), _apply(_transpose(axes), d_down)
-    d_u = fx * (d[0] - if_above(maximum(u - held_u, held_u - u), 0, 0, _dot(d_row0, turn[2]) * inverse))
-    d_v = fy * (d[1] - if_above(maximum(v - held_v, held_v - v), 0, 0, _dot(d_row1, turn[2]) * inverse))
+    d_u = fx * (
+        d[0] - if_above(maximum(u - held_u, held_u - u), 0, 0, _dot(d_row0, turn[2]) * inverse)
+    )
+    d_v = fy * (
+        d[1] - if_above(maximum(v - held_v, held_v - v), 0, 0, _dot(d_row1, turn[2]) * inverse)
+    )
     d_z = d[9] - inverse * (d_u * u + d_v * v + _dot(d_row0, rows[0]) + _dot(d_row1, rows[1]))
     _write(d_means, i, _apply(_transpose(turn), (d_u * inverse, d_v * inverse, d_z)))
     _write(d_quats, i, d_quat)

@@ -14,6 +14,8 @@ from compmarkgs_ns.render.viewpoints import Viewpoints
 Finite = Annotated[float, Meta(ge=-1e12, le=1e12)]
 Positive = Annotated[float, Meta(ge=1e-12, le=1e12)]
 Side = Annotated[int, Meta(ge=1, le=8192)]
+Sizing = tuple[Annotated[int, Meta(ge=1)], Positive, Positive]
+"""How photos were reduced for training: the longest side, the area in pixels, and a factor."""
 
 
 class StoredView(msgspec.Struct, frozen=True, array_like=True):

@@ -58,7 +58,9 @@ class Anchors:
         scales, opacities = scales * self.size[:, None], opacities.relu() * self.masks
         return Gaussians(means.flatten(1), quats.flatten(1), scales.flatten(1), opacities.flatten())
 
-    def render(self, heads: Heads, camera: Camera, background: Tensor) -> tuple[Rendering, Gaussians]:
+    def render(
+        self, heads: Heads, camera: Camera, background: Tensor
+    ) -> tuple[Rendering, Gaussians]:
         directions = directions_from(camera.eye, self.positions)
         gaussians = self.gaussians(heads, directions)
         colours = heads.colours(self.features, directions).flatten(1)

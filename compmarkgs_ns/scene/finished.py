@@ -23,7 +23,9 @@ class Scene:
 
     def _shapes(self, camera: Camera) -> tuple[Tensor, Gaussians]:
         with torch.no_grad():
-            gaussians = self.anchors.gaussians(self.heads, directions_from(camera.eye, self.anchors.positions))
+            gaussians = self.anchors.gaussians(
+                self.heads, directions_from(camera.eye, self.anchors.positions)
+            )
             kept = (gaussians.opacities > 1 / 255).nonzero()[:, 0]
             return kept, gaussians.select(kept)
 
@@ -33,7 +35,9 @@ class Scene:
 
     def shapes(self, camera: Camera) -> tuple[Tensor, Gaussians]:
         """Which of the K * N Gaussians show, and those Gaussians."""
-        return self._shapes(camera) if self.heads.layout.view_dependent_shape else self._fixed_shapes
+        return (
+            self._shapes(camera) if self.heads.layout.view_dependent_shape else self._fixed_shapes
+        )
 
     def colours(self, eye: Tensor, kept: Tensor) -> Tensor:
         """(3, M) colours of the Gaussians in `kept`."""

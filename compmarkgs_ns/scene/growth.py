@@ -14,7 +14,11 @@ MIN_OPACITY = 0.01
 
 @torch.no_grad()
 def rearrange(
-    scene: AnchorScene, optimizer: torch.optim.Optimizer, cells: Tensor, born: dict[str, Tensor], keep: Tensor
+    scene: AnchorScene,
+    optimizer: torch.optim.Optimizer,
+    cells: Tensor,
+    born: dict[str, Tensor],
+    keep: Tensor,
 ) -> None:
     """Append anchors, then keep those that `keep` indexes, optimizer state and all."""
     scene.cells = torch.cat([scene.cells, cells], 1)[:, keep].contiguous()
@@ -66,7 +70,9 @@ class Growth(nn.Module):
         """Which anchors stay. One that no recent view held gets the benefit of the doubt."""
         return (self.opacity >= MIN_OPACITY * self.seen) & (scene.mask_logits.amax(0) > 0)
 
-    def sources(self, scene: AnchorScene, gaussians: Gaussians, threshold: float, quota: int) -> Tensor:
+    def sources(
+        self, scene: AnchorScene, gaussians: Gaussians, threshold: float, quota: int
+    ) -> Tensor:
         """Up to `quota` Gaussians, hardest pulled first, that lie in an empty voxel of some level."""
         # The 2 keeps a Gaussian that was glimpsed once from outranking the rest.
         score = (self.pull / (self.drawn + 2)).flatten() * (gaussians.opacities > 0)
@@ -77,6 +83,8 @@ class Growth(nn.Module):
             keys = cell_keys(cells // level)
             taken = torch.cat([cell_keys(scene.cells // level), keys[chosen]])
             # Finer levels ask for a harder pull, as in Scaffold-GS.
-            free = (~torch.isin(keys, taken) & (score[best] > threshold * 1.5**rank)).nonzero()[:, 0]
+            free = (~torch.isin(keys, taken) & (score[best] > threshold * 1.5**rank)).nonzero()[
+                :, 0
+            ]
             chosen[free[first_of_each(keys[free])]] = True
         return best[chosen][:quota]

@@ -18,7 +18,7 @@ class Layout:
     """Channels of an anchor's feature."""
     gaussians: int = 6
     """Gaussians for each anchor."""
-    hidden: int = 48
+    hidden: int = 32
     """Width of the networks that turn features into Gaussians."""
     view_dependent_shape: bool = False
     """Let opacity and shape follow the view, as colour does. Plain splat files cannot do that."""
@@ -55,7 +55,11 @@ class Heads(nn.Module):
         inputs = torch.cat([features, directions]) if self.layout.view_dependent_shape else features
         hidden = self.trunk(inputs, relu=True)
         scales, quats = self.scale(hidden).sigmoid_(), self.rotation(hidden)
-        return self.opacity(hidden).tanh_(), scales.unflatten(0, (3, -1)), quats.unflatten(0, (4, -1))
+        return (
+            self.opacity(hidden).tanh_(),
+            scales.unflatten(0, (3, -1)),
+            quats.unflatten(0, (4, -1)),
+        )
 
     def colours(self, features: Tensor, directions: Tensor) -> Tensor:
         """(3, K, N), seen along the (3, N) unit `directions`."""

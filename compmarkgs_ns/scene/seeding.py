@@ -29,7 +29,9 @@ def _converging_views(cameras: list[Camera]) -> Viewpoints:
     pulled = (across @ eyes[..., None]).mean(0)[:, 0] + 1e-3 * ahead
     centre = torch.linalg.solve(across.mean(0) + 1e-3 * torch.eye(3), pulled)
     distances = ((centre - eyes) * axes).sum(1)
-    return Viewpoints(cameras, torch.where(distances > 0.1 * spread, distances, 2 * spread).tolist())
+    return Viewpoints(
+        cameras, torch.where(distances > 0.1 * spread, distances, 2 * spread).tolist()
+    )
 
 
 def _describe(photo: Photo) -> Tensor:
@@ -43,7 +45,9 @@ def _describe(photo: Photo) -> Tensor:
 def _look_up(description: Tensor, camera: Camera, points: Tensor) -> Tensor:
     x, y, _ = camera.project(points)
     grid = torch.stack([2 * x / camera.width - 1, 2 * y / camera.height - 1], 1)[None, None]
-    return F.grid_sample(description[None], grid, padding_mode="border", align_corners=False)[0, :, 0]
+    return F.grid_sample(description[None], grid, padding_mode="border", align_corners=False)[
+        0, :, 0
+    ]
 
 
 def sweep_depths(photos: list[Photo], views: Viewpoints, count: int) -> Points:
@@ -76,12 +80,18 @@ def sweep_depths(photos: list[Photo], views: Viewpoints, count: int) -> Points:
                 total += (empty * cameras[j].sees(points)).view_as(total)
         cost, best = total.min(0)
         sure = (cost / total.mean(0).clamp_min(1e-6)).argsort()[: rays // 2 + 1]
-        found.append(torch.cat([points[:, best * rays + torch.arange(rays)], description[:3, pixel]])[:, sure])
+        found.append(
+            torch.cat([points[:, best * rays + torch.arange(rays)], description[:3, pixel]])[
+                :, sure
+            ]
+        )
     return torch.cat(found, 1)[:3], torch.cat(found, 1)[3:]
 
 
 @torch.no_grad()
-def seed(scene: AnchorScene, photos: list[Photo], sparse: Points | None, count: int, voxel: float | None) -> None:
+def seed(
+    scene: AnchorScene, photos: list[Photo], sparse: Points | None, count: int, voxel: float | None
+) -> None:
     """Give an empty scene about `count` anchors. With no `voxel` size, it is about one pixel."""
     cameras = [photo.camera for photo in photos]
     if not all(camera.viewmat.isfinite().all() and camera.K.isfinite().all() for camera in cameras):

@@ -13,7 +13,10 @@ CUTOFF = 0.06
 
 @lru_cache(maxsize=8)
 def _response(height: int, width: int, device: torch.device) -> Tensor:
-    down, across = torch.fft.fftfreq(height, device=device), torch.fft.rfftfreq(width, device=device)
+    down, across = (
+        torch.fft.fftfreq(height, device=device),
+        torch.fft.rfftfreq(width, device=device),
+    )
     return 1 - torch.exp(-(down[:, None] ** 2 + across**2) / (2 * CUTOFF**2))
 
 
@@ -37,4 +40,6 @@ def on_high_error(error: Tensor, centres: Tensor, band: tuple[float, float]) -> 
     above = error - error[::4, ::4].median()
     high = torch.nn.functional.pad((above >= band[0]) & (above <= band[1]), (1, 1, 1, 1))
     x, y = (centres.T.nan_to_num() + 1).contiguous()
-    return high.flatten()[y.clamp(0, height + 1).long() * (width + 2) + x.clamp(0, width + 1).long()]
+    return high.flatten()[
+        y.clamp(0, height + 1).long() * (width + 2) + x.clamp(0, width + 1).long()
+    ]

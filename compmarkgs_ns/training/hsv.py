@@ -15,7 +15,11 @@ def hue_masks(image: Tensor) -> Tensor:
     value = torch.maximum(torch.maximum(red, green), blue)
     spread = value - torch.minimum(torch.minimum(red, green), blue)
     vivid = (spread >= MIN_SATURATION * value) & (value >= MIN_VALUE)
-    ranges = (red > green) & (red >= blue), (green > blue) & (green >= red), (blue > red) & (blue >= green)
+    ranges = (
+        (red > green) & (red >= blue),
+        (green > blue) & (green >= red),
+        (blue > red) & (blue >= green),
+    )
     return torch.stack(ranges) & vivid
 
 

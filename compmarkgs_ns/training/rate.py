@@ -4,12 +4,26 @@ import torch
 from torch import Tensor
 
 from compmarkgs_ns.codec import ordering
+from compmarkgs_ns.codec.context import ContextModel
 from compmarkgs_ns.codec.quantizer import Rounding
 from compmarkgs_ns.training.state import LearnedScene
 
-LOSS_PER_MEGABYTE = 0.002
 BATCH, POSITION_BITS = 1536, 6
 _BITS_PER_MEGABYTE = 8e6
+
+
+class Neighbours:
+    """What the context model may know of the other anchors, which are in Morton order."""
+
+    def __init__(self, cells: Tensor, table: Tensor) -> None:
+        self.cells = cells - ordering.corner(cells)
+        self.parents = torch.from_numpy(ordering.parents(self.cells.cpu().numpy())).to(cells.device)
+        self.rows = torch.nn.functional.pad(table, (0, 1)).T.contiguous()  # the last is "no parent"
+
+    def bits(self, context: ContextModel, table: Tensor, index: Tensor) -> Tensor:
+        """Code lengths for `table`, the symbols of the anchors in `index`."""
+        parents = self.rows[self.parents[:, index]].permute(2, 0, 1).contiguous()
+        return context.bits(table.contiguous(), self.cells[:, index], parents)
 
 
 class RateEstimate:
@@ -17,24 +31,24 @@ class RateEstimate:
 
     @torch.no_grad()
     def __init__(self, learned: LearnedScene) -> None:
-        self.learned, scene = learned, learned.scene
-        cells = scene.cells - scene.cells.amin(1, keepdim=True)
-        self.cells = cells
-        self.parents = torch.from_numpy(ordering.parents(cells.cpu().numpy())).to(cells.device)
         # Parents change slowly, so a snapshot of their symbols will do.
-        table = learned.quantizer(scene, None, learned.quantizer.steps, rounding="round").table()
-        self.snapshot = torch.nn.functional.pad(table, (0, 1)).T.contiguous()
+        symbols = learned.quantizer(
+            learned.scene, None, learned.quantizer.steps, rounding="round", marked=False
+        )
+        self.learned, self.neighbours = learned, Neighbours(learned.scene.cells, symbols.table())
 
-    def megabytes(self, step: int, rounding: Rounding, marked: bool) -> Tensor:
+    def megabytes(self, step: int, rounding: Rounding, *, marked: bool) -> Tensor:
         learned, scene = self.learned, self.learned.scene
         stride = -(-len(scene) // BATCH)
         index = torch.arange(step % stride, len(scene), stride, device=learned.device)
-        symbols = learned.quantizer(scene, index, learned.quantizer.steps, rounding=rounding, marked=marked)
-        parents = self.snapshot[self.parents[:, index]].permute(2, 0, 1)
-        bits = learned.context.bits(symbols.table(), self.cells[:, index], parents)
-        total = (bits.sum() + POSITION_BITS * len(index)) * (len(scene) / len(index))
-        # A mask is charged its Gaussian's share of the anchor, so the last one of an anchor pays most.
-        kept = (scene.mask_logits > 0).float()
-        price = total.detach() / len(scene) / kept.sum(0).clamp_min(1)
+        symbols = learned.quantizer(
+            scene, index, learned.quantizer.steps, rounding=rounding, marked=marked
+        )
+        bits = (
+            self.neighbours.bits(learned.context, symbols.table(), index).sum() / len(index)
+            + POSITION_BITS
+        )
+        # A mask is charged its Gaussian's share of the anchor, so an anchor's last one pays most.
+        price = bits.detach() / (scene.mask_logits > 0).sum(0).clamp_min(1)
         masks = (price * (scene.mask_logits - scene.mask_logits.detach())).sum()
-        return (total + masks) / _BITS_PER_MEGABYTE
+        return (bits * len(scene) + masks) / _BITS_PER_MEGABYTE

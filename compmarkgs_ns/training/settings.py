@@ -3,9 +3,14 @@
 from dataclasses import dataclass, field
 
 from compmarkgs_ns.codec.context import ContextKind
+from compmarkgs_ns.errors import InputError
 from compmarkgs_ns.scene.heads import Layout
 
 Span = tuple[float, float]
+
+
+def decay(rates: Span, progress: float) -> float:
+    return rates[0] ** (1 - progress) * rates[1] ** progress
 
 
 @dataclass
@@ -22,9 +27,9 @@ class Schedule:
     """Add quantization noise from here."""
     rate_from: float = 0.2
     """Charge for bits from here, and let the QDL choose each anchor's step."""
-    round_from: float = 0.95
+    round_from: float = 0.85
     """Round as export does, in place of noise, from here."""
-    mark_from: float = 0.8
+    mark_from: float = 0.9
     """Embed the mark from here."""
     refinements: int = 100
     """How many times in a whole run anchors are grown or pruned."""
@@ -34,9 +39,9 @@ class Schedule:
 class LearningRates:
     """Each falls exponentially from its first value to its second."""
 
-    features: Span = (0.015, 0.003)
-    marks: Span = (0.02, 0.002)
-    offsets: Span = (0.03, 0.001)
+    features: Span = (0.03, 0.003)
+    marks: Span = (0.015, 0.0015)
+    offsets: Span = (0.05, 0.001)
     scalings: Span = (0.012, 0.002)
     opacity: Span = (0.003, 0.00005)
     covariance: Span = (0.005, 0.0001)
@@ -61,6 +66,9 @@ class Settings:
     """How much size counts against quality. Higher gives smaller files; 0.25 to 4 is sensible."""
     mark_strength: float = 1.0
     """Higher survives more, and costs more quality."""
+    joint_marking: bool = False
+    """Mark as the paper does: on the training photos, undistorted, with everything training.
+    Otherwise f' alone is tuned, on sampled and distorted views."""
     context_model: ContextKind = "contextgs"
     """What the entropy coder predicts from."""
     layout: Layout = field(default_factory=Layout)
@@ -70,9 +78,9 @@ class Settings:
     """Growth stops here."""
     voxel_size: float | None = None
     """The anchors' grid, in scene units. By default, about one pixel at the subject."""
-    growth_threshold: float = 0.0006
+    growth_threshold: float = 0.0003
     """The mean screen-space gradient above which a Gaussian may seed an anchor."""
-    fag_threshold: float = 0.0003
+    fag_threshold: float = 0.00015
     """The same, under frequency-aware growth."""
     fag_band: Span = (0.02, 2.0)
     """A pixel has high error if it is this far above the median."""
@@ -83,3 +91,23 @@ class Settings:
     frequency_weight: float = 0.1
     schedule: Schedule = field(default_factory=Schedule)
     learning_rates: LearningRates = field(default_factory=LearningRates)
+
+    def check(self) -> None:
+        """Refuse now what would fail late in training, or at export."""
+        layout = self.layout
+        if not (
+            3 <= layout.features <= 128
+            and 1 <= layout.gaussians <= 32
+            and 1 <= layout.hidden <= 256
+        ):
+            raise InputError(
+                "a layout has 3 to 128 features, 1 to 32 gaussians and 1 to 256 hidden units"
+            )
+        for name in ("rate", "mark_strength"):
+            if not 0 <= getattr(self, name) < 1e6:
+                raise InputError(f"{name} must be a number from zero up")
+        sizes = *self.base_steps, self.initial_anchors, self.max_anchors, self.schedule.refinements
+        if not all(
+            size > 0 for size in (*sizes, 1 if self.voxel_size is None else self.voxel_size)
+        ):
+            raise InputError("step sizes, the voxel size and all counts must be above zero")

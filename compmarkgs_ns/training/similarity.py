@@ -16,7 +16,9 @@ def plain_ssim(image: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
     planes = torch.cat([image, target, image * image + target * target, image * target])
     window = _window(image.device).to(image.dtype).expand(len(planes), 1, 1, -1)
     planes = F.conv2d(planes, window, padding=(0, 5), groups=len(planes))
-    x, y, squares, product = F.conv2d(planes, window.mT, padding=(5, 0), groups=len(planes)).chunk(4)
+    x, y, squares, product = F.conv2d(planes, window.mT, padding=(5, 0), groups=len(planes)).chunk(
+        4
+    )
     means = x * x + y * y
     score = (2 * x * y + 1e-4) * (2 * (product - x * y) + 9e-4)
     score = score / ((means + 1e-4) * (squares - means + 9e-4))

@@ -24,7 +24,9 @@ def _filter(array: ndarray, first: int, stride: int, window: ndarray) -> Any:
 
 
 @kernel
-def _strip(x: ndarray, y: ndarray, top: int, width: int, window: ndarray, score: ndarray, slope: ndarray) -> None:
+def _strip(
+    x: ndarray, y: ndarray, top: int, width: int, window: ndarray, score: ndarray, slope: ndarray
+) -> None:
     """Rows from `top` of one plane. Inputs have _RADIUS zeros on every side, and room to overrun."""
     height, stride = len(score), x.shape[1]
     bottom = min(top + _STRIP, height)
@@ -35,7 +37,10 @@ def _strip(x: ndarray, y: ndarray, top: int, width: int, window: ndarray, score:
         for column in range(0, stride, LANES):
             mean_x = mean_y = squares = product = broadcast(0)
             for tap in range(_TAPS):
-                a, b = load(x, (row + tap) * stride + column), load(y, (row + tap) * stride + column)
+                a, b = (
+                    load(x, (row + tap) * stride + column),
+                    load(y, (row + tap) * stride + column),
+                )
                 wa, wb = a * window[tap], b * window[tap]
                 mean_x, mean_y = mean_x + wa, mean_y + wb
                 squares, product = squares + (wa * a + wb * b), product + wa * b
@@ -53,7 +58,9 @@ def _strip(x: ndarray, y: ndarray, top: int, width: int, window: ndarray, score:
             if top <= row < bottom:
                 store(score, row * stride + column, value)
             at = local * span + column + _RADIUS
-            store(partials, at, my * (shape - light) * norm + mx * value * (shape_norm - light_norm))
+            store(
+                partials, at, my * (shape - light) * norm + mx * value * (shape_norm - light_norm)
+            )
             store(partials, plane + at, 0 - value * shape_norm)
             store(partials, 2 * plane + at, light * norm)
         partials[:, local, _RADIUS + width :] = 0
@@ -71,7 +78,9 @@ def _strip(x: ndarray, y: ndarray, top: int, width: int, window: ndarray, score:
 
 
 @parallel_kernel
-def _ssim(x: ndarray, y: ndarray, width: int, window: ndarray, score: ndarray, slope: ndarray) -> None:
+def _ssim(
+    x: ndarray, y: ndarray, width: int, window: ndarray, score: ndarray, slope: ndarray
+) -> None:
     strips = (score.shape[1] + _STRIP - 1) // _STRIP
     for job in prange(len(x) * strips):
         strip, plane = divmod(np.int64(job), len(x))

@@ -4,21 +4,20 @@ import io
 import math
 from random import Random
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor
 
-from compmarkgs_ns.imaging import blur, to_bytes, to_rgb, to_ycbcr
+from compmarkgs_ns.imaging import blur, to_rgb, to_ycbcr
+from compmarkgs_ns.pictures import planes_of, to_pillow
 
 
 def recompress(image: Tensor, codec: str, quality: int) -> Tensor:
     """A round trip through a real codec, "JPEG" or "WEBP". No gradient."""
     buffer = io.BytesIO()
-    pixels = to_bytes(image).permute(1, 2, 0).contiguous().cpu().numpy()
-    Image.fromarray(pixels).save(buffer, codec, quality=quality, method=0)
-    return torch.from_numpy(np.array(Image.open(buffer))).to(image.device).permute(2, 0, 1) / 255
+    to_pillow(image).save(buffer, codec, quality=quality, method=0)
+    return planes_of(Image.open(buffer)).to(image.device) / 255
 
 
 def blur_chroma(image: Tensor, sigma: float) -> Tensor:
@@ -32,7 +31,9 @@ def compress(image: Tensor, codec: str, quality: int) -> Tensor:
     return smooth + (recompress(image, codec, quality) - smooth).detach()
 
 
-def warp(image: Tensor, matrix: Tensor, padding: str = "reflection", shift: Tensor | float = 0.0) -> Tensor:
+def warp(
+    image: Tensor, matrix: Tensor, padding: str = "reflection", shift: Tensor | float = 0.0
+) -> Tensor:
     """Resample about the centre; the 2x2 `matrix` maps output pixels to input pixels."""
     height, width = image.shape[1:]
     half = torch.tensor([width, height]) / 2
@@ -50,7 +51,10 @@ def random_crop(image: Tensor, random: Random, smallest_area: float) -> Tensor:
     side = math.sqrt(random.uniform(smallest_area, 1))
     # Multiples of 16 keep the set of shapes, and so the caches of filters, small.
     height, width = (min(n, max(32, round(n * side / 16) * 16)) for n in image.shape[1:])
-    top, left = random.randint(0, image.shape[1] - height), random.randint(0, image.shape[2] - width)
+    top, left = (
+        random.randint(0, image.shape[1] - height),
+        random.randint(0, image.shape[2] - width),
+    )
     return image[:, top : top + height, left : left + width]
 
 

@@ -1,6 +1,6 @@
 """Pretrain the decoder's network: `python -m compmarkgs_ns.watermark.pretrain OUT.safetensors`.
 
-Each patch gets a random mixture of its own carriers added, is warped as another viewpoint would
+Each patch gets a random mixture of its own patterns added, is warped as another viewpoint would
 warp it, and is degraded. The network learns to recover the mixture.
 """
 
@@ -11,50 +11,45 @@ from random import Random
 import torch
 import torch.nn.functional as F
 import tyro
-from safetensors.torch import save_file
+from safetensors.torch import save
 from torch import Tensor
 
-from compmarkgs_ns.imaging import haar_ll, to_rgb, to_ycbcr
+from compmarkgs_ns.files import atomic_write
+from compmarkgs_ns.imaging import haar_ll, to_rgb
 from compmarkgs_ns.watermark.distortions import degrade, turn, warp
 from compmarkgs_ns.watermark.masking import tolerance
-from compmarkgs_ns.watermark.network import CARRIERS, FeatureNetwork
+from compmarkgs_ns.watermark.network import PATTERNS, FeatureNetwork
 from compmarkgs_ns.watermark.pretrain_images import Patches
 
-PATCH, BATCH = 128, 6
-AMPLITUDE = torch.tensor([0.010, 0.013, 0.011])[:, None, None]  # RMS in Y, Cb and Cr
+PATCH, BATCH, MIXED, AMPLITUDE = 160, 3, 32, 0.013
 
 
-def _viewpoint(random: Random) -> Tensor:
+def _another_view(image: Tensor, random: Random) -> Tensor:
     stretch = torch.tensor([2 ** random.uniform(-0.5, 0.5) for _ in range(2)]).diag()
-    return turn(random.uniform(0, math.tau)) @ stretch @ turn(random.uniform(0, math.tau))
+    matrix = turn(random.uniform(0, math.tau)) @ stretch @ turn(random.uniform(0, math.tau))
+    parallax = F.interpolate(torch.randn(1, 2, PATCH // 12, PATCH // 12), PATCH, mode="bicubic")
+    return degrade(warp(image, matrix, shift=parallax.permute(0, 2, 3, 1) * (3 / PATCH)), random)
 
 
-def _parallax() -> Tensor:
-    field = F.interpolate(torch.randn(1, 2, PATCH // 12, PATCH // 12), PATCH, mode="bicubic")
-    return field.permute(0, 2, 3, 1) * (3 / PATCH)
+def recovery(network: FeatureNetwork, mix: Tensor, patch: Tensor, random: Random) -> Tensor:
+    """The cosine between the mixture that was added and the one that is read back."""
+    clean, weight = network.analyse(haar_ll(patch)), haar_ll(tolerance(patch)) / 2
+    patterns = clean.patterns(mix)
+    # Whitening within each patch stops the network from settling on a few patterns.
+    gram = (patterns * weight).flatten(1) @ patterns.flatten(1).T
+    root = torch.linalg.cholesky(gram + (0.01 * gram.diagonal().mean() + 1e-6) * torch.eye(MIXED))
+    mixture = torch.randn(2, MIXED).sign()
+    amounts = torch.linalg.solve_triangular(root, mixture, upper=False, left=False)
+    mark = (amounts @ patterns.flatten(1)).view(2, *weight.shape[1:]) * weight
+    mark = mark * AMPLITUDE * (weight.square().mean() / (mark.square().mean() + 1e-12)).sqrt()
+    mark = to_rgb(F.pad(F.interpolate(mark[None], PATCH, mode="bilinear")[0], (0, 0, 0, 0, 1, 0)))
+    # Calibration will cancel most of what the scene itself contributes.
+    read = network(haar_ll(_another_view(patch + mark, random))) - 0.8 * clean.features()
+    read = torch.linalg.solve_triangular(root, mix @ read.view(2, -1).T, upper=False).T
+    return F.cosine_similarity(read.flatten(), mixture.flatten(), dim=0)
 
 
-def recovery(network: FeatureNetwork, patches: Tensor, random: Random) -> Tensor:
-    """Per colour channel, the cosine between the mixture that was added and the one read."""
-    mask = tolerance(patches)
-    weight = F.avg_pool2d(mask, 2).flatten(2)
-    carriers = network.carriers(to_ycbcr(haar_ll(patches) / 2)).flatten(2) * weight
-    # Whitening within each patch stops the network from settling on a few carriers.
-    covariance = carriers @ carriers.mT / weight.square().sum(2, keepdim=True)
-    floor = 0.01 * covariance.diagonal(dim1=1, dim2=2).mean(1)[:, None, None] + 1e-8
-    root = torch.linalg.cholesky(covariance + floor * torch.eye(CARRIERS))
-    mixture = torch.randn(len(patches), 3, CARRIERS).sign()
-    mark = mixture @ torch.linalg.solve_triangular(root, carriers, upper=False)
-    mark = mark * (weight.square().mean(2, keepdim=True) / mark.square().mean(2, keepdim=True)).sqrt()
-    mark = F.interpolate(mark.unflatten(2, (PATCH // 2, -1)), scale_factor=2.0, mode="bilinear")
-    marked = patches + to_rgb(mark * AMPLITUDE * 1.3)
-    seen = torch.stack([degrade(warp(image, _viewpoint(random), shift=_parallax()), random) for image in marked])
-    read = network(haar_ll(seen)).view(-1, 3, CARRIERS)
-    read = torch.linalg.solve_triangular(root, read.mT, upper=False).mT
-    return F.cosine_similarity(read, mixture, dim=2)
-
-
-def main(output: Path, /, images: Path | None = None, steps: int = 8000, seed: int = 0) -> None:
+def main(output: Path, /, images: Path | None = None, steps: int = 2000, seed: int = 0) -> None:
     """Train the network and write its weights.
 
     Args:
@@ -65,26 +60,25 @@ def main(output: Path, /, images: Path | None = None, steps: int = 8000, seed: i
     """
     torch.manual_seed(seed)
     random = Random(seed)
-    patches, network = Patches(random, images, PATCH), FeatureNetwork()
-    from safetensors.torch import load_file
-    w = load_file("/work/x/net1.safetensors"); w = {k: v[:32] if k.startswith("carriers.last") else v for k, v in w.items()}; network.load_state_dict(w, strict=False)
-    optimizer = torch.optim.AdamW(network.parameters(), betas=(0.9, 0.98), fused=True)
-    schedule = torch.optim.lr_scheduler.OneCycleLR(
-        optimizer, 4e-3, total_steps=steps, pct_start=0.03, cycle_momentum=False
-    )
-    running = torch.zeros(3)
+    network, patches = FeatureNetwork(), Patches(random, images, PATCH)
+    mix = (0.3 * torch.randn(MIXED, PATTERNS)).requires_grad_()
+    optimizer = torch.optim.Adam([*network.parameters(), mix], lr=0.01, betas=(0.9, 0.98))
+    schedule, running = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, steps), 0.0
     for step in range(1, steps + 1):
-        cosines = recovery(network, torch.stack([patches.draw() for _ in range(BATCH)]), random)
+        cosines = torch.stack(
+            [recovery(network, mix, patches.draw(), random) for _ in range(BATCH)]
+        )
         optimizer.zero_grad()
-        (-((cosines.clamp_min(0) + 0.3).log() + cosines.clamp_max(0)).mean(0) @ torch.tensor([0.4, 1, 1])).backward()
-        torch.nn.utils.clip_grad_norm_(network.parameters(), 1.0)
+        (cosines - 1).square().mean().backward()
+        torch.nn.utils.clip_grad_norm_([*network.parameters(), mix], 0.2)
         optimizer.step()
         schedule.step()
-        running += cosines.detach().mean(0)
-        if step % 250 == 0 or step == steps:
-            print(f"step {step}: cosine in Y, Cb, Cr {(running / 250).numpy().round(3)}", flush=True)
-            running.zero_()
-            save_file({k: v.contiguous() for k, v in network.state_dict().items()}, output)
+        running += cosines.mean().item() / 200
+        if step % 200 == 0:
+            print(f"step {step}: cosine {running:.3f}", flush=True)
+            running = 0.0
+    with atomic_write(output) as file:
+        file.write(save(network.state_dict()))
 
 
 if __name__ == "__main__":

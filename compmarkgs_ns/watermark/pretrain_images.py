@@ -11,6 +11,7 @@ from PIL import Image, ImageDraw
 from torch import Tensor
 
 from compmarkgs_ns.imaging import blur, resize, to_rgb, to_ycbcr
+from compmarkgs_ns.pictures import planes_of
 from compmarkgs_ns.watermark.distortions import turn
 
 # scikit-image's documentation gives each of these as CC0 or public domain.
@@ -19,7 +20,7 @@ TEXTURES = ("brick", "grass", "gravel", "camera")
 
 
 def _planes(pixels: np.ndarray) -> Tensor:
-    return torch.from_numpy(np.atleast_3d(pixels).copy()).permute(2, 0, 1) / 255
+    return planes_of(pixels) / 255
 
 
 def dead_leaves(random: Random, textures: list[Tensor], size: int = 256) -> Tensor:

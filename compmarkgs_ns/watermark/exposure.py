@@ -1,0 +1,46 @@
+"""The views, backgrounds and mishandling that a mark is prepared for."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from random import Random
+
+import torch
+from torch import Tensor
+
+from compmarkgs_ns.imaging import to_bytes
+from compmarkgs_ns.render import Rendering
+from compmarkgs_ns.render.camera import Camera
+from compmarkgs_ns.render.viewpoints import Viewpoints
+from compmarkgs_ns.scene.finished import Scene
+from compmarkgs_ns.watermark.distortions import degrade, random_crop, turn, warp
+
+MAX_PIXELS = 650_000
+"""Larger scenes are marked at this size, so that a modest screenshot still holds the mark."""
+
+
+@dataclass(frozen=True)
+class Exposure:
+    scene: Scene
+    random: Random
+
+    def view(self) -> tuple[Camera, Tensor]:
+        """A camera and a background."""
+        random, background = self.random, self.scene.background
+        camera = self.scene.viewpoints.sample(random).limited(MAX_PIXELS)
+        if random.random() < 0.35:
+            background = torch.rand_like(background) * random.random()
+        return camera.zoomed(2 ** random.uniform(-0.25, 0.25)), background
+
+    def handle(self, image: Tensor) -> Tensor:
+        random = self.random
+        if random.random() < 0.15:
+            image = warp(image, turn(random.uniform(-0.6, 0.6)), "zeros")
+        if random.random() < 0.2:
+            image = random_crop(image, random, 0.4)
+        return degrade(image, random)
+
+
+@torch.no_grad()
+def snapshots(render: Callable[[Camera], Rendering], views: Viewpoints) -> list[Tensor]:
+    """8-bit renders, at no more than the size that is marked."""
+    return [to_bytes(render(camera.limited(MAX_PIXELS)).image) / 255 for camera in views.cameras]
