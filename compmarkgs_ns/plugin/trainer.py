@@ -149,8 +149,9 @@ class CompMarkGSTrainer(Trainer):
     def train_iteration(self, step: int) -> tuple[Tensor, dict[str, Tensor], dict[str, Any]]:
         learned = self.run.learned
         had_key, losses = learned.progress.fingerprint, self.run.step()
-        if learned.progress.fingerprint != had_key:
-            self.save_checkpoint(step)  # from here on, a resumed run knows its key
+        # The finished unmarked scene is worth keeping, and a resumed run should know its key.
+        if learned.progress.done == self.run.mark_start or learned.progress.fingerprint != had_key:
+            self.save_checkpoint(step)
         metrics = {"anchors": len(learned.scene), "psnr": -10 * learned.photo_error.log10()}
         return torch.stack(list(losses.values())).sum(), losses, metrics
 

@@ -40,6 +40,6 @@ _PAPER = Settings(
 
 PRESETS = {
     "compmarkgs": (12_000, Settings()),
-    "compmarkgs-lite": (5_000, Settings(initial_anchors=12_000, max_anchors=40_000)),
+    "compmarkgs-lite": (4_000, Settings(initial_anchors=12_000, max_anchors=40_000)),
     "compmarkgs-paper": (30_000, _PAPER),
 }

@@ -27,9 +27,9 @@ class Schedule:
     """Add quantization noise from here."""
     rate_from: float = 0.2
     """Charge for bits from here, and let the QDL choose each anchor's step."""
-    round_from: float = 0.85
+    round_from: float = 0.82
     """Round as export does, in place of noise, from here."""
-    mark_from: float = 0.9
+    mark_from: float = 0.875
     """Embed the mark from here."""
     refinements: int = 100
     """How many times in a whole run anchors are grown or pruned."""

@@ -13,11 +13,12 @@ from torch import Tensor
 
 from compmarkgs_ns.imaging import haar_ll
 from compmarkgs_ns.render.camera import Camera
+from compmarkgs_ns.render.columns import take
 from compmarkgs_ns.scene.finished import Scene
 from compmarkgs_ns.watermark.decoders import SHIPPED, load_decoder
 from compmarkgs_ns.watermark.exposure import MAX_PIXELS, Exposure
 from compmarkgs_ns.watermark.keys import Calibration
-from compmarkgs_ns.watermark.network import FEATURES, PATTERNS, FeatureNetwork
+from compmarkgs_ns.watermark.network import FEATURES, PATTERNS, Analysis, FeatureNetwork
 from compmarkgs_ns.watermark.survey import survey
 
 _TILE, _TILE_SHARE, _RIDGE, _MAX_GAUSSIANS = 24, 0.3, 0.001, 40_000
@@ -28,6 +29,23 @@ def capture_digest(cameras: list[Camera]) -> str:
     return hashlib.sha256(eyes.numpy().astype("<i4").tobytes()).hexdigest()[:16]
 
 
+def _tile_features(found: Analysis, side: int) -> Tensor:
+    """(tiles, 2, CARRIERS), which sum to the picture's features."""
+    strips = zip(found.residual.split(side, 1), found.carriers.split(side, 1), strict=True)
+    tiles = [
+        residual.flatten(1) @ carriers.flatten(1).T
+        for a, b in strips
+        for residual, carriers in zip(a.split(side, 2), b.split(side, 2), strict=True)
+    ]
+    return torch.stack(tiles) / found.trust.numel()
+
+
+def _patterns_at(found: Analysis, places: Tensor) -> Tensor:
+    height, width = found.trust.shape[1:]
+    x, y = places.long().T
+    return take(found.patterns().flatten(1), y.clamp(0, height - 1) * width + x.clamp(0, width - 1))
+
+
 @torch.no_grad()
 def _interference(network: FeatureNetwork, exposure: Exposure, samples: int) -> Tensor:
     """The second moment of the unmarked features. Tiles stand in for the views not sampled."""
@@ -35,14 +53,9 @@ def _interference(network: FeatureNetwork, exposure: Exposure, samples: int) -> 
     for sample in range(samples):
         if sample % 2 == 0:
             image = exposure.scene.render(*exposure.view()).image
-        found = network.analyse(haar_ll(exposure.handle(image)))
-        strips = zip(found.residuals.split(_TILE, 1), found.carriers.split(_TILE, 1), strict=True)
-        tiles = [
-            (residual.flatten(1) @ carriers.flatten(1).T).flatten()
-            for a, b in strips
-            for residual, carriers in zip(a.split(_TILE, 2), b.split(_TILE, 2), strict=True)
-        ]
-        scaled = F.normalize(torch.stack(tiles).flatten(), dim=0).view(-1, FEATURES)
+        fine, coarse = network.analyse(haar_ll(exposure.handle(image)))
+        tiles = torch.cat([_tile_features(fine, _TILE), _tile_features(coarse, _TILE // 2)], 2)
+        scaled = F.normalize(tiles.flatten(), dim=0).view(-1, FEATURES)
         parts += scaled.T @ scaled
         wholes.append(scaled.sum(0))
     whole = torch.stack(wholes).double()
@@ -67,13 +80,10 @@ def _reach(network: FeatureNetwork, exposure: Exposure, samples: int) -> Tensor:
             colours = scene.colours(camera.eye, kept).requires_grad_()
             rendering = gaussians.render(colours, camera, background)
             (area,) = torch.autograd.grad(rendering.rgb[..., 0].sum(), colours)
-        patterns = network.analyse(haar_ll(rendering.image.detach())).patterns()
+        fine, coarse = network.analyse(haar_ll(rendering.image.detach()))
         shown = (area[0, probes] > 0.05).nonzero()[:, 0]
-        x, y = (rendering.centres[probes[shown]] / 2).long().T
-        height, width = patterns.shape[1:]
-        under = patterns.flatten(1).index_select(
-            1, y.clamp(0, height - 1) * width + x.clamp(0, width - 1)
-        )
+        centres = rendering.centres[probes[shown]]
+        under = torch.cat([_patterns_at(fine, centres / 2), _patterns_at(coarse, centres / 4)])
         painted[sample % 2].index_add_(0, shown, (under * area[0, probes[shown]]).T.contiguous())
         coverage += area[0, probes]
     gram = ((painted[0] / coverage[:, None]).T @ painted[1]).double().cpu()

@@ -4,120 +4,92 @@ It multiplies two branches. The *residual* is the chroma that the nearby luma do
 natural pictures have little. The *carriers* are patterns that follow the picture's own tones and
 structure, so they stay on a surface however it is seen. Their mean products say how much of each
 carrier was added. Every filter is round, so turning or mirroring a picture changes nothing.
+
+This runs at two scales. The fine one reads clean pictures best, and the coarse one outlasts JPEG.
 """
 
 import math
 from dataclasses import dataclass
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from compmarkgs_ns.imaging import blur, to_ycbcr
 
-CARRIERS, SIGMAS = 96, (1.2, 3.0)
-PATTERNS = len(SIGMAS) * CARRIERS
+CARRIERS, SCALES, WINDOW = 96, 2, 1.6
+PATTERNS = SCALES * CARRIERS
 FEATURES = 2 * PATTERNS
 """For Cb and then Cr, one for each scale and carrier."""
 
 
-@dataclass(frozen=True)
-class LumaFit:
-    """A linear fit of any plane to the luma, within a Gaussian window."""
-
-    sigma: float
-    detail: Tensor
-    energy: Tensor
-
-    @classmethod
-    def of(cls, luma: Tensor, sigma: float) -> "LumaFit":
-        detail = luma - blur(luma, sigma)
-        return cls(sigma, detail, blur(detail.square(), sigma))
-
-    def residual(self, planes: Tensor) -> Tensor:
-        detail = planes - blur(planes, self.sigma)
-        return detail - blur(detail * self.detail, self.sigma) * (
-            self.detail / (self.energy + 1e-4)
-        )
-
-    def transposed(self, planes: Tensor) -> Tensor:
-        """The adjoint of `residual`."""
-        slope = blur(planes * (self.detail / (self.energy + 1e-4)), self.sigma)
-        planes = planes - slope * self.detail
-        return planes - blur(planes, self.sigma)
+def _high_pass(planes: Tensor) -> Tensor:
+    return planes - blur(planes, WINDOW)
 
 
 @dataclass(frozen=True)
 class Analysis:
-    fits: list[LumaFit]
+    """One scale of one picture."""
+
+    detail: Tensor
+    """(1, h, w) high-passed luma."""
+    regressor: Tensor
+    """The same, over its local energy."""
     trust: Tensor
-    """(scales, h, w)"""
-    residuals: Tensor
-    """(2 * scales, h, w), weighted by trust."""
+    """(1, h, w)"""
+    residual: Tensor
+    """(2, h, w), weighted by trust."""
     carriers: Tensor
     """(CARRIERS, h, w)"""
 
     def features(self) -> Tensor:
-        sums = self.residuals.flatten(1) @ self.carriers.flatten(1).T
-        return sums.flatten() / self.trust[0].numel()
+        """(2, CARRIERS)"""
+        return self.residual.flatten(1) @ self.carriers.flatten(1).T / self.trust.numel()
 
     def patterns(self, mix: Tensor | None = None) -> Tensor:
-        """The change of chroma that raises each feature most: (PATTERNS, h, w), or their `mix`."""
-        scales = zip(self.fits, self.trust, strict=True)
-        if mix is None:
-            return torch.cat([fit.transposed(self.carriers * trust) for fit, trust in scales])
-        mixed = (part @ self.carriers.flatten(1) for part in mix.chunk(len(SIGMAS), 1))
-        parts = [
-            f.transposed(m.view(-1, *t.shape) * t) for (f, t), m in zip(scales, mixed, strict=True)
-        ]
-        return torch.stack(parts).sum(0)
+        """The change of chroma that raises each feature most, or each row of `mix` of them."""
+        planes = self.carriers if mix is None else torch.tensordot(mix, self.carriers, 1)
+        planes = planes * self.trust
+        return _high_pass(planes - blur(planes * self.regressor, WINDOW) * self.detail)
 
 
-def _pointwise(layer: nn.Linear, planes: Tensor) -> Tensor:
-    return torch.addmm(layer.bias[:, None], layer.weight, planes.flatten(1)).view(
-        -1, *planes.shape[1:]
-    )
+def pooled(analyses: list[Analysis]) -> Tensor:
+    return torch.cat([analysis.features() for analysis in analyses], 1).flatten()
+
+
+def _analyse(ycbcr: Tensor, waves: nn.Linear) -> Analysis:
+    luma, chroma = ycbcr[:1].detach(), ycbcr[1:]
+    detail, colour = _high_pass(luma), _high_pass(chroma)
+    energy = blur(detail.square(), WINDOW)
+    regressor = detail / (energy + 1e-4)
+    residual = colour - blur(colour * detail, WINDOW) * regressor
+    power = blur(residual.detach().square().sum(0, keepdim=True), WINDOW)
+    # Flat areas give nothing, so a background or a border does not dilute the reading.
+    trust = (power + 3e-5).rsqrt() * (energy / (energy + 1e-5))
+
+    soft, near, middle, far = (blur(luma, sigma) for sigma in (0.5, 1.0, 2.0, 4.0))
+    level, contrast = soft.clamp_min(0) + 0.15, (blur(energy, 1.0) + 1e-4).sqrt()
+    bands = torch.cat([soft - near, near - middle, (middle - far) / 2]) / contrast
+    tint = blur(chroma.detach(), 1.0) / level
+    context = torch.cat([8 * level.log(), 3 * tint, 1.2 * bands, 0.3 * contrast.log()])
+    carriers = torch.addmm(waves.bias[:, None], waves.weight, context.flatten(1)).sin_()
+    return Analysis(detail, regressor, trust, residual * trust, carriers.view(-1, *luma.shape[1:]))
 
 
 class FeatureNetwork(nn.Module):
     def __init__(self) -> None:
         super().__init__()
-        self.waves, self.judge, self.verdict = (
-            nn.Linear(7, CARRIERS),
-            nn.Linear(7, 12),
-            nn.Linear(12, 2),
-        )
-        nn.init.normal_(self.waves.weight, 0, 0.8)
-        nn.init.uniform_(self.waves.bias, -math.pi, math.pi)
-        nn.init.zeros_(self.verdict.weight)
+        self.fine, self.coarse = nn.Linear(7, CARRIERS), nn.Linear(7, CARRIERS)
+        for waves in (self.fine, self.coarse):
+            nn.init.normal_(waves.weight, 0, 0.8)
+            nn.init.uniform_(waves.bias, -math.pi, math.pi)
 
-    def analyse(self, band: Tensor) -> Analysis:
+    def analyse(self, band: Tensor) -> list[Analysis]:
         """`band` is a (3, h, w) LL band. Only the residuals pass a gradient back to it: through
         the carriers it would differ from view to view, and waste the mark on noise."""
         ycbcr = to_ycbcr(band / 2)
-        luma, chroma = ycbcr[:1].detach(), ycbcr[1:]
-        fits = [LumaFit.of(luma, sigma) for sigma in SIGMAS]
-        residuals = torch.stack([fit.residual(chroma) for fit in fits], 1)
-        squares = residuals.detach().square().sum(0)
-        power = (
-            torch.stack([blur(p, sigma) for p, sigma in zip(squares, SIGMAS, strict=True)]) + 3e-5
-        )
-        energy = torch.cat([fit.energy for fit in fits])
-
-        soft, near, middle, far = (blur(luma, sigma) for sigma in (0.5, 1.0, 2.0, 4.0))
-        level, contrast = (
-            soft.clamp_min(0) + 0.15,
-            (blur((luma - middle).square(), 2.0) + 1e-4).sqrt(),
-        )
-        tone, tint = level.log(), blur(chroma.detach(), 1.0) / level
-        bands = torch.cat([soft - near, near - middle, (middle - far) / 2]) / contrast
-        context = torch.cat([8 * tone, 3 * tint, 1.2 * bands, 0.3 * contrast.log()])
-        cues = [(power.log() + 8) / 2, ((energy + 1e-5).log() + 7) / 3, 2 * tone + 1, bands[1:2]]
-        cues = torch.cat([*cues, 2 * tint.abs().sum(0, keepdim=True)])
-        belief = _pointwise(self.verdict, _pointwise(self.judge, cues).tanh())
-        # Flat areas give nothing, so a background or a border does not dilute the reading.
-        trust = belief.exp() * power.rsqrt() * (energy / (energy + 1e-5))
-        carriers = _pointwise(self.waves, context).sin_()
-        return Analysis(fits, trust, (residuals * trust).flatten(0, 1), carriers)
+        halved = F.avg_pool2d(blur(ycbcr, 0.8), 2, ceil_mode=True)
+        return [_analyse(ycbcr, self.fine), _analyse(halved, self.coarse)]
 
     def forward(self, band: Tensor) -> Tensor:
-        return self.analyse(band).features()
+        return pooled(self.analyse(band))

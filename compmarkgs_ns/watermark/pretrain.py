@@ -18,7 +18,7 @@ from compmarkgs_ns.files import atomic_write
 from compmarkgs_ns.imaging import haar_ll, to_rgb
 from compmarkgs_ns.watermark.distortions import degrade, turn, warp
 from compmarkgs_ns.watermark.masking import tolerance
-from compmarkgs_ns.watermark.network import PATTERNS, FeatureNetwork
+from compmarkgs_ns.watermark.network import PATTERNS, FeatureNetwork, pooled
 from compmarkgs_ns.watermark.pretrain_images import Patches
 
 PATCH, BATCH, MIXED, AMPLITUDE = 160, 3, 32, 0.013
@@ -34,7 +34,8 @@ def _another_view(image: Tensor, random: Random) -> Tensor:
 def recovery(network: FeatureNetwork, mix: Tensor, patch: Tensor, random: Random) -> Tensor:
     """The cosine between the mixture that was added and the one that is read back."""
     clean, weight = network.analyse(haar_ll(patch)), haar_ll(tolerance(patch)) / 2
-    patterns = clean.patterns(mix)
+    fine, coarse = (found.patterns(part) for found, part in zip(clean, mix.chunk(2, 1), strict=True))
+    patterns = fine + F.interpolate(coarse[None], scale_factor=2.0, mode="bilinear")[0]
     # Whitening within each patch stops the network from settling on a few patterns.
     gram = (patterns * weight).flatten(1) @ patterns.flatten(1).T
     root = torch.linalg.cholesky(gram + (0.01 * gram.diagonal().mean() + 1e-6) * torch.eye(MIXED))
@@ -44,7 +45,7 @@ def recovery(network: FeatureNetwork, mix: Tensor, patch: Tensor, random: Random
     mark = mark * AMPLITUDE * (weight.square().mean() / (mark.square().mean() + 1e-12)).sqrt()
     mark = to_rgb(F.pad(F.interpolate(mark[None], PATCH, mode="bilinear")[0], (0, 0, 0, 0, 1, 0)))
     # Calibration will cancel most of what the scene itself contributes.
-    read = network(haar_ll(_another_view(patch + mark, random))) - 0.8 * clean.features()
+    read = network(haar_ll(_another_view(patch + mark, random))) - 0.8 * pooled(clean)
     read = torch.linalg.solve_triangular(root, mix @ read.view(2, -1).T, upper=False).T
     return F.cosine_similarity(read.flatten(), mixture.flatten(), dim=0)
 
