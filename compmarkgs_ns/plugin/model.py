@@ -54,7 +54,9 @@ class CompMarkGSModel(SplatfactoModel):
 
     def __dir__(self) -> list[str]:
         """The viewer reads every attribute, and splatfacto's properties have no meaning here."""
-        return [n for n in super().__dir__() if not isinstance(vars(SplatfactoModel).get(n), property)]
+        return [
+            n for n in super().__dir__() if not isinstance(vars(SplatfactoModel).get(n), property)
+        ]
 
     @property
     def means(self) -> Tensor:

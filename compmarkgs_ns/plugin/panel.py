@@ -61,7 +61,7 @@ class MarkPanel(nn.Module):
         reading = (
             "no mark, or no key"
             if key is None
-            else f"{bit_accuracy(rgb.permute(2, 0, 1), key):.1%}"
+            else f"{bit_accuracy(scene.render(view).image, key):.1%}"
         )
         # Setting the value calls the control's hooks, and one of them asks for another render.
         self.accuracy.cb_hook = lambda _: None

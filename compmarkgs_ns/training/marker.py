@@ -15,7 +15,9 @@ from compmarkgs_ns.watermark.exposure import Exposure
 from compmarkgs_ns.watermark.keys import Key
 from compmarkgs_ns.watermark.masking import tolerance
 
-MESSAGE_WEIGHT, SHARPNESS, LOSS_PER_MEGABYTE, ROUND_FROM = 2.0, 4.0, 0.3, 0.7
+SHARPNESS, LOSS_PER_MEGABYTE, ROUND_FROM = 4.0, 0.15, 0.7
+WEIGHT_PER_LOSS, WEIGHT_RANGE = 16.0, (2.5, 4.5)
+"""A scene that reads poorly, such as a small object, gets a stronger mark."""
 ERROR_RANGE = (1e-4, 1e-3)
 """The mark is sized against the scene's own mean squared error, held within this range."""
 
@@ -36,22 +38,24 @@ class Marker:
     def __init__(self, learned: LearnedScene, key: Key) -> None:
         self.learned, self.unmarked = learned, learned.finished(marked=False)
         self.message_loss, self.rate = MessageLoss(key, learned.device), RateEstimate(learned)
+        self.difficulty = torch.full((), 0.2, device=learned.device)
 
     def losses(self, step: int, progress: float) -> dict[str, Tensor]:
         """For one sampled view. `progress` runs from 0 to 1 over the marking."""
         learned, settings = self.learned, self.learned.settings
         exposure = Exposure(self.unmarked, Random(step))
-        camera, background = exposure.view()
+        camera, background = exposure.view(), learned.background
         target = self.unmarked.render(camera, background).image
         rounding = ("noise" if progress < ROUND_FROM else "round") if settings.qdl else "none"
         anchors = learned.anchors(learned.scene.visible(camera), feature_rounding=rounding)
         image = anchors.render(learned.scene.heads, camera, background)[0].image
+        message = self.message_loss(exposure.handle(image))
+        self.difficulty.lerp_(message.detach(), 0.03)
+        weight = settings.mark_strength * (WEIGHT_PER_LOSS * self.difficulty).clamp(*WEIGHT_RANGE)
         allowance = learned.photo_error.clamp(*ERROR_RANGE)
         losses = {
             "visibility": ((image - target).square() / tolerance(target)).mean() / allowance,
-            "message": MESSAGE_WEIGHT
-            * settings.mark_strength
-            * self.message_loss(exposure.handle(image)),
+            "message": weight * message,
             "rate": settings.rate
             * LOSS_PER_MEGABYTE
             * self.rate.megabytes(step, "noise", marked=True),

@@ -52,7 +52,7 @@ def _interference(network: FeatureNetwork, exposure: Exposure, samples: int) -> 
     wholes, parts = [], torch.zeros(FEATURES, FEATURES, device=exposure.scene.background.device)
     for sample in range(samples):
         if sample % 2 == 0:
-            image = exposure.scene.render(*exposure.view()).image
+            image = exposure.scene.render(exposure.view()).image
         fine, coarse = network.analyse(haar_ll(exposure.handle(image)))
         tiles = torch.cat([_tile_features(fine, _TILE), _tile_features(coarse, _TILE // 2)], 2)
         scaled = F.normalize(tiles.flatten(), dim=0).view(-1, FEATURES)
@@ -75,10 +75,10 @@ def _reach(network: FeatureNetwork, exposure: Exposure, samples: int) -> Tensor:
     painted = torch.zeros(2, len(probes), PATTERNS, device=kept.device)
     coverage = torch.ones(len(probes), device=kept.device)
     for sample in range(samples):
-        camera, background = exposure.view()
+        camera = exposure.view()
         with torch.enable_grad():
             colours = scene.colours(camera.eye, kept).requires_grad_()
-            rendering = gaussians.render(colours, camera, background)
+            rendering = gaussians.render(colours, camera, scene.background)
             (area,) = torch.autograd.grad(rendering.rgb[..., 0].sum(), colours)
         fine, coarse = network.analyse(haar_ll(rendering.image.detach()))
         shown = (area[0, probes] > 0.05).nonzero()[:, 0]
@@ -112,10 +112,12 @@ def calibrate(scene: Scene, decoder: str, bits: int, effort: int) -> Calibration
         readout = _readout(scene, bits, min(max(effort // 8, 120), 400))
     else:
         readout = torch.eye(len(load_decoder(decoder, torch.device("cpu"))(torch.zeros(3, 8, 8))))
+    red, green, blue = scene.background.tolist()
     return Calibration(
         decoder=decoder,
         bits=len(readout),
         pixels=max(64, min(max(camera.width * camera.height for camera in cameras), MAX_PIXELS)),
+        background=(red, green, blue),
         readout=readout.numpy().astype("<f2").tobytes(),
         capture=capture_digest(cameras),
         survey=survey(scene.shapes(cameras[0])[1], scene.viewpoints),

@@ -11,14 +11,17 @@ from torch import Tensor
 
 from compmarkgs_ns.errors import InputError
 from compmarkgs_ns.imaging import resize
+from compmarkgs_ns.watermark.backdrop import repainted
 from compmarkgs_ns.watermark.decoders import features_of
-from compmarkgs_ns.watermark.keys import Key
+from compmarkgs_ns.watermark.keys import Calibration, Key
 from compmarkgs_ns.watermark.significance import agrees, p_values
 
 THRESHOLD = 1e-6
 AREAS = (1.0, 0.5, 2.0, 0.25, 4.0)
 """An image is read at about these multiples of the marked area."""
-GAINS = (1.0, 1 / 1.1, 1 / 0.9, 1 / 1.2, 1 / 0.8)
+REPAINT = 0.0
+GAINS = (1.0, 1 / 1.1, 1 / 0.9, 1 / 1.2, 1 / 0.8, REPAINT)
+"""And at these brightnesses, or with its background put back."""
 _MIN_SIDE, _EXHAUSTIVE_UP_TO = 16, 2
 Guess = tuple[float, float]
 
@@ -51,15 +54,20 @@ def _trimmed(image: Tensor) -> Tensor:
 
 
 @torch.no_grad()
-def _read(image: Tensor, decoder: str, pixels: int, guesses: list[Guess]) -> Tensor:
+def _read(image: Tensor, about: Calibration, guesses: list[Guess]) -> Tensor:
     """(guesses, features) of one image."""
     content, found = _trimmed(image), []
     extent = min(image[0].numel(), 3 * content[0].numel())
     for area, gain in guesses:
         # Whole powers of the root of two, so that one guess leaves the image as it is.
-        factor = 2 ** (round(math.log2(area * pixels / extent)) / 2)
+        factor = 2 ** (round(math.log2(area * about.pixels / extent)) / 2)
         height, width = (min(max(round(n * factor), _MIN_SIDE), 8192) for n in content.shape[1:])
-        found.append(features_of(resize(content, height, width) * gain, decoder))
+        treated = (
+            repainted(content, torch.tensor(about.background))
+            if gain == REPAINT
+            else content * gain
+        )
+        found.append(features_of(resize(treated, height, width), about.decoder))
     return torch.stack(found).cpu()
 
 
@@ -84,9 +92,7 @@ class _Search:
 
     def try_guesses(self, guesses: list[Guess]) -> None:
         about, count = self.keys[0].calibration, len(self.images)
-        features = torch.stack(
-            [_read(image, about.decoder, about.pixels, guesses) for image in self.images], 1
-        )
+        features = torch.stack([_read(image, about, guesses) for image in self.images], 1)
         # Half of the allowed chance goes to the pooled reading, and half to the single images.
         penalty = torch.tensor([2.0, *[2.0 * count] * count] if count > 1 else [1.0, 1.0])[:, None]
         for (guess, read), (members, readout, signs) in product(
@@ -117,7 +123,9 @@ class _Search:
         areas = sorted(AREAS, key=lambda area: self.scores[area, 1.0])
         found = self.scores[areas[0], 1.0] * keys_tried * len(AREAS) * len(GAINS) <= THRESHOLD
         depth = len(AREAS) if len(self.images) <= _EXHAUSTIVE_UP_TO and not found else 2
-        self.try_guesses(list(product(areas[:depth], GAINS[1:])))
+        # On another background the first scores mean little, so every area gets that guess.
+        repaints = product(areas[: depth if found else None], [REPAINT])
+        self.try_guesses([*product(areas[:depth], GAINS[1:-1]), *repaints])
         matches = []
         for n, (chance, _, reading, logits, signs) in self.best.items():
             accuracy = agrees(logits, signs).double().mean(1).tolist()
@@ -145,9 +153,10 @@ def detect(
     """
     if not images or not keys:
         raise InputError("verifying takes at least one image and one key")
-    families: dict[tuple[str, int], list[Key]] = {}
+    families: dict[object, list[Key]] = {}
     for key in keys:
-        families.setdefault((key.calibration.decoder, key.calibration.pixels), []).append(key)
+        about = key.calibration
+        families.setdefault((about.decoder, about.pixels, about.background), []).append(key)
     searches = (_Search(images, family) for family in families.values())
     matches = [match for search in searches for match in search.matches(keys_tried or len(keys))]
     return sorted(matches, key=lambda match: (match.p_value, -match.bit_accuracy))
@@ -157,5 +166,5 @@ def detect(
 def bit_accuracy(image: Tensor, key: Key) -> float:
     """Of one render, read at the marked size with no search."""
     about = key.calibration
-    logits = about.matrix() @ _read(image, about.decoder, about.pixels, [(1.0, 1.0)])[0]
+    logits = about.matrix() @ _read(image, about, [(1.0, 1.0)])[0]
     return float(agrees(logits, key.signs()).float().mean())

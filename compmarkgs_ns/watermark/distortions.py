@@ -13,10 +13,10 @@ from compmarkgs_ns.imaging import blur, to_rgb, to_ycbcr
 from compmarkgs_ns.pictures import planes_of, to_pillow
 
 
-def recompress(image: Tensor, codec: str, quality: int) -> Tensor:
-    """A round trip through a real codec, "JPEG" or "WEBP". No gradient."""
+def recompress(image: Tensor, codec: str, quality: int, effort: int = 0) -> Tensor:
+    """A round trip through "JPEG" or "WEBP", with no gradient. WebP's usual `effort` is 4."""
     buffer = io.BytesIO()
-    to_pillow(image).save(buffer, codec, quality=quality, method=0)
+    to_pillow(image).save(buffer, codec, quality=quality, method=effort)
     return planes_of(Image.open(buffer)).to(image.device) / 255
 
 

@@ -1,4 +1,4 @@
-"""The views, backgrounds and mishandling that a mark is prepared for."""
+"""The views and mishandling that a mark is prepared for."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -23,17 +23,13 @@ class Exposure:
     scene: Scene
     random: Random
 
-    def view(self) -> tuple[Camera, Tensor]:
-        """A camera and a background."""
-        random, background = self.random, self.scene.background
-        camera = self.scene.viewpoints.sample(random).limited(MAX_PIXELS)
-        if random.random() < 0.35:
-            background = torch.rand_like(background) * random.random()
-        return camera.zoomed(2 ** random.uniform(-0.25, 0.25)), background
+    def view(self) -> Camera:
+        camera = self.scene.viewpoints.sample(self.random).limited(MAX_PIXELS)
+        return camera.zoomed(2 ** self.random.uniform(-0.25, 0.25))
 
     def handle(self, image: Tensor) -> Tensor:
         random = self.random
-        if random.random() < 0.15:
+        if random.random() < 0.1:
             image = warp(image, turn(random.uniform(-0.6, 0.6)), "zeros")
         if random.random() < 0.2:
             image = random_crop(image, random, 0.4)

@@ -38,6 +38,8 @@ class Calibration(msgspec.Struct, frozen=True):
     bits: Annotated[int, Meta(ge=8, le=64)]
     pixels: Annotated[int, Meta(ge=64, le=1_000_000)]
     """The size of the views that are marked."""
+    background: Point
+    """The colour behind them."""
     readout: bytes
     """(bits, features) little-endian float16."""
     capture: str

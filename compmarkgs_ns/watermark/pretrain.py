@@ -21,20 +21,22 @@ from compmarkgs_ns.watermark.masking import tolerance
 from compmarkgs_ns.watermark.network import PATTERNS, FeatureNetwork, pooled
 from compmarkgs_ns.watermark.pretrain_images import Patches
 
-PATCH, BATCH, MIXED, AMPLITUDE = 160, 3, 32, 0.013
+PATCH, BATCH, MIXED, AMPLITUDE = 192, 2, 28, 0.013
 
 
 def _another_view(image: Tensor, random: Random) -> Tensor:
-    stretch = torch.tensor([2 ** random.uniform(-0.5, 0.5) for _ in range(2)]).diag()
+    stretch = torch.tensor([2 ** random.uniform(-0.8, 0.8) for _ in range(2)]).diag()
     matrix = turn(random.uniform(0, math.tau)) @ stretch @ turn(random.uniform(0, math.tau))
-    parallax = F.interpolate(torch.randn(1, 2, PATCH // 12, PATCH // 12), PATCH, mode="bicubic")
-    return degrade(warp(image, matrix, shift=parallax.permute(0, 2, 3, 1) * (3 / PATCH)), random)
+    parallax = F.interpolate(torch.randn(1, 2, PATCH // 6, PATCH // 6), PATCH, mode="bicubic")
+    return degrade(warp(image, matrix, shift=parallax.permute(0, 2, 3, 1) * (4 / PATCH)), random)
 
 
 def recovery(network: FeatureNetwork, mix: Tensor, patch: Tensor, random: Random) -> Tensor:
     """The cosine between the mixture that was added and the one that is read back."""
     clean, weight = network.analyse(haar_ll(patch)), haar_ll(tolerance(patch)) / 2
-    fine, coarse = (found.patterns(part) for found, part in zip(clean, mix.chunk(2, 1), strict=True))
+    fine, coarse = (
+        found.patterns(part) for found, part in zip(clean, mix.chunk(2, 1), strict=True)
+    )
     patterns = fine + F.interpolate(coarse[None], scale_factor=2.0, mode="bilinear")[0]
     # Whitening within each patch stops the network from settling on a few patterns.
     gram = (patterns * weight).flatten(1) @ patterns.flatten(1).T
@@ -50,7 +52,7 @@ def recovery(network: FeatureNetwork, mix: Tensor, patch: Tensor, random: Random
     return F.cosine_similarity(read.flatten(), mixture.flatten(), dim=0)
 
 
-def main(output: Path, /, images: Path | None = None, steps: int = 2000, seed: int = 0) -> None:
+def main(output: Path, /, images: Path | None = None, steps: int = 1400, seed: int = 0) -> None:
     """Train the network and write its weights.
 
     Args:
@@ -63,7 +65,11 @@ def main(output: Path, /, images: Path | None = None, steps: int = 2000, seed: i
     random = Random(seed)
     network, patches = FeatureNetwork(), Patches(random, images, PATCH)
     mix = (0.3 * torch.randn(MIXED, PATTERNS)).requires_grad_()
-    optimizer = torch.optim.Adam([*network.parameters(), mix], lr=0.01, betas=(0.9, 0.98))
+    optimizer = torch.optim.Adam(
+        [{"params": network.parameters()}, {"params": [mix], "lr": 0.02}],
+        lr=0.004,
+        betas=(0.9, 0.98),
+    )
     schedule, running = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, steps), 0.0
     for step in range(1, steps + 1):
         cosines = torch.stack(
