@@ -1,4 +1,4 @@
-"""The paper's ablation, other message lengths, and the HiDDeN baseline: `ablation.py [SCENE...]`."""
+"""The ablation and other message lengths: `ablation.py [--hidden] [SCENE...]`."""
 
 import sys
 

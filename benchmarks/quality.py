@@ -32,6 +32,7 @@ for name in names:
             run.match(unmarked).p_value,
         ]
     )
-header = "Scene|PSNR|Mark's cost, dB|MB unmarked|MB|Per view, unrounded|Per view|Pooled bits|Checkpoint less file, dB"
+header = "Scene|PSNR|Mark's cost, dB|MB unmarked|MB|Per view, unrounded|"
+header += "Per view|Pooled bits|Checkpoint less file, dB"
 print_table(header.split("|"), [*rows, ["mean", *map(mean, [*zip(*rows, strict=True)][1:])]])
 print_table(["Scene", "Anchors", "Minutes to train", "Threads", "p of the unmarked run"], costs)

@@ -1,4 +1,4 @@
-"""Per-view bit accuracy after handling, and whether ten views are found: `robustness.py [SCENE...]`."""
+"""Bit accuracy and detection from ten views, after handling: `robustness.py [SCENE...]`."""
 
 import copy
 import math
@@ -54,7 +54,7 @@ def coarser(run):
 
 
 def fine_tuned(scene, steps=200):
-    """Features, offsets and networks trained on the scene's own renders, at the late learning rates."""
+    """Features, offsets and networks trained on its own renders, at training's last rates."""
     tuned, random = (
         replace(scene, anchors=copy.deepcopy(scene.anchors), heads=copy.deepcopy(scene.heads)),
         Random(0),

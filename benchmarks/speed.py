@@ -73,7 +73,7 @@ def steps(run):
 def tiled(coded, count):
     """Copies of a scene side by side, far enough apart to stay in Morton order."""
     copies, side = -(-count // coded.cells.shape[1]), 1 << int(coded.cells.max()).bit_length()
-    cells = np.hstack([coded.cells + [[0], [0], [n * side]] for n in range(copies)])
+    cells = np.hstack([coded.cells + np.c_[[0, 0, n * side]] for n in range(copies)])
     return replace(coded, cells=cells[:, :count], table=np.tile(coded.table, copies)[:, :count])
 
 

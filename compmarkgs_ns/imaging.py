@@ -48,7 +48,7 @@ def matrix_blur(image: Tensor, sigma: float) -> Tensor:
 
 
 class _Blur(torch.autograd.Function):
-    """OpenCV's filter, which is far faster on a CPU. With mirrored borders it is its own adjoint."""
+    """OpenCV's filter, far faster on a CPU. With mirrored borders it is its own adjoint."""
 
     @staticmethod
     def forward(ctx: Any, image: Tensor, sigma: float) -> Tensor:

@@ -23,7 +23,7 @@ def to_8_bit(image: Image.Image) -> Image.Image:
 
 
 def planes_of(pixels: np.ndarray | Image.Image) -> Tensor:
-    return torch.from_numpy(np.atleast_3d(pixels).transpose(2, 0, 1).copy())
+    return torch.from_numpy(np.atleast_3d(np.asarray(pixels)).transpose(2, 0, 1).copy())
 
 
 def to_pillow(image: Tensor) -> Image.Image:

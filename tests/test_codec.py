@@ -32,7 +32,8 @@ import hashlib, pathlib, sys
 from compmarkgs_ns.codec.coded import read_coded
 for name in sys.argv[1:]:
     coded = read_coded(pathlib.Path(name))
-    print(hashlib.sha256(coded.cells.astype("<i4").tobytes() + coded.table.astype("<i4").tobytes()).hexdigest())
+    parts = (array.astype("<i4").tobytes() for array in (coded.cells, coded.table))
+    print(hashlib.sha256(b"".join(parts)).hexdigest())
 """
 
 

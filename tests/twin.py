@@ -12,7 +12,7 @@ def rotation_matrices(wxyz):
 
 
 def plain_rasterize(means, quats, scales, opacities, colors, viewmat, K, width, height, background):
-    """RGB, alpha, weighted depth, and each pixel's offsets from the centres (for their gradient)."""
+    """RGB, alpha, weighted depth, and the pixels' offsets from the centres."""
     points = means @ viewmat[:3, :3].T + viewmat[:3, 3]
     z = points[:, 2].clamp_min(0.01)
     slopes, focal, centre = points[:, :2] / z[:, None], K.diagonal()[:2], K[:2, 2]

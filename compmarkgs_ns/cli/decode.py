@@ -24,7 +24,8 @@ def _print_info(file: Path) -> None:
         f"Format version: {container.VERSION}\nContext model: {about.context}\nAnchors: {anchors}"
     )
     print(
-        f"Gaussians: {coded.table[1 : 1 + about.gaussians].sum()}\nFeature channels: {about.features}"
+        "Gaussians: "
+        f"{coded.table[1 : 1 + about.gaussians].sum()}\nFeature channels: {about.features}"
     )
     print(f"Viewpoints: {len(about.views)}\nBytes: {len(data)}")
     sizes = {

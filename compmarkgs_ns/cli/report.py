@@ -43,7 +43,8 @@ def write_report(verdict: Verdict, path: Path) -> None:
         views=[
             (view, _thumbnail(view), score) for view, score in zip(views, match.views, strict=True)
         ],
-        made=f"{datetime.now(timezone.utc):%Y-%m-%d %H:%M} UTC by compmarkgs-ns {version('compmarkgs-ns')}",
+        made=f"{datetime.now(timezone.utc):%Y-%m-%d %H:%M} UTC",
+        version=version("compmarkgs-ns"),
     )
     with atomic_write(path) as file:
         file.write(page.encode())

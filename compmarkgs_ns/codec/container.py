@@ -73,7 +73,7 @@ def pack(anchors: int, description: Description, sections: dict[str, bytes]) -> 
 
 
 def unpack(data: bytes) -> tuple[int, Description, dict[str, bytes]]:
-    """The anchor count, description and sections, checked as far as is possible without decoding."""
+    """The anchor count, description and sections, checked as far as can be undecoded."""
     if not data or not MAGIC.startswith(data[:4]):
         raise InputError("not a .cmgs file")
     if len(data) < HEADER.size + 4:

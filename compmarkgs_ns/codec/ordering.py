@@ -1,5 +1,7 @@
 """The order in which anchors are coded, and whom each is predicted from. Integers throughout."""
 
+from itertools import pairwise
+
 import numpy as np
 import torch
 from numpy import ndarray
@@ -8,7 +10,7 @@ from torch import Tensor
 from compmarkgs_ns.scene.trainable import GRID_BITS
 
 STRIDES = (16, 4, 2, 1)
-"""Coarse to fine: a level holds every n-th anchor along the Morton curve that no earlier one has."""
+"""Coarse to fine: a level holds every n-th anchor on the Morton curve that no earlier one has."""
 _SHIFT_MASKS = (
     (32, 0x001F00000000FFFF),
     (16, 0x001F0000FF0000FF),
@@ -46,9 +48,7 @@ def morton_cells(codes: ndarray) -> ndarray:
 
 def levels(count: int) -> list[ndarray]:
     everyone = np.arange(count)
-    finer = [
-        everyone[::s][everyone[::s] % c != 0] for c, s in zip(STRIDES, STRIDES[1:], strict=False)
-    ]
+    finer = [everyone[::s][everyone[::s] % c != 0] for c, s in pairwise(STRIDES)]
     return [everyone[:: STRIDES[0]], *finer]
 
 

@@ -36,7 +36,8 @@ def _to_ply(splats: Splats, plain_rgb: bool) -> PlyData:
     fields |= _numbered("scale", shape.scales.clamp_min(1e-20).log()) | _numbered(
         "rot", F.normalize(shape.quats, dim=0)
     )
-    vertices = np.rec.fromarrays([row.cpu().numpy() for row in fields.values()], names=list(fields))
+    columns = {name: row.cpu().numpy() for name, row in fields.items()}
+    vertices = np.rec.fromarrays([*columns.values()], [(k, v.dtype) for k, v in columns.items()])
     return PlyData(
         [PlyElement.describe(vertices, "vertex")], byte_order="<", comments=["Vertical Axis: z"]
     )

@@ -41,7 +41,7 @@ def estimated_bits(residual: Tensor, scale_index: Tensor) -> Tensor:
 
 @cache
 def frequencies(table: int) -> np.ndarray:
-    """Counts for residuals -R to R, then for the escape. `table` is scale * FRACTIONS + fraction."""
+    """Counts for residuals -R to R, then the escape. `table` is scale * FRACTIONS + fraction."""
     index, fraction = divmod(table, FRACTIONS)
     scale = SMALLEST_SCALE
     for _ in range(index):

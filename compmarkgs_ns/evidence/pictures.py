@@ -39,7 +39,8 @@ def read_image(path: Path) -> Tensor:
     with naming(path, Exception), Image.open(path, formats=_IMAGE_FORMATS) as image:
         if image.width * image.height > MAX_PIXELS:
             raise InputError(
-                f"{image.width}x{image.height} is over the limit of {MAX_PIXELS // 10**6} megapixels"
+                f"{image.width}x{image.height} is over the limit of "
+                f"{MAX_PIXELS // 10**6} megapixels"
             )
         return _reduced(ImageOps.exif_transpose(image))
 
@@ -59,7 +60,8 @@ def read_video(path: Path) -> list[tuple[float, Tensor]]:
         stream, seconds = video.streams.video[0], (video.duration or 0) / av.time_base
         if stream.width * stream.height > MAX_VIDEO_PIXELS:
             raise InputError(
-                f"{stream.width}x{stream.height} is over the limit of {MAX_VIDEO_PIXELS // 10**6} megapixels"
+                f"{stream.width}x{stream.height} is over the limit of "
+                f"{MAX_VIDEO_PIXELS // 10**6} megapixels"
             )
 
         def keyframes() -> Iterator[av.VideoFrame]:
@@ -69,7 +71,8 @@ def read_video(path: Path) -> list[tuple[float, Tensor]]:
                 )
                 yield from (frame for frame, _ in zip(video.decode(stream), [None], strict=False))
 
-        kept, stride = [], 1
+        kept: list[tuple[float, Tensor]] = []
+        stride = 1
         for n, frame in enumerate(
             keyframes() if seconds > _SEEK_FROM_SECONDS else video.decode(stream)
         ):

@@ -91,7 +91,8 @@ def _views_of(path: Path, keys: list[Key]) -> list[View]:
         return [View(path, "", partial(read_image, path))]
     else:
         raise InputError(
-            f"{path}: not an image, a video, a .cmgs, .ply, .spz or .splat file, or a run's config.yml"
+            f"{path}: not an image, a video, a .cmgs, .ply, .spz or .splat "
+            "file, or a run's config.yml"
         )
     return _rendered(path, scene.render, scene.viewpoints)
 
@@ -99,7 +100,7 @@ def _views_of(path: Path, keys: list[Key]) -> list[View]:
 def gather(
     paths: Sequence[Path], keys: list[Key], skipped: Callable[[Exception], None]
 ) -> Iterator[View]:
-    """A file that was named must be readable. One found in a folder is passed to `skipped` if not."""
+    """A named file must be readable. One found in a folder goes to `skipped` if it is not."""
     for path in dict.fromkeys(paths):
         if not path.exists():
             raise InputError(f"{path}: no such file or folder")

@@ -104,7 +104,8 @@ class Verdict:
                 "There is a hint of a mark, too weak to rely on. Add more views, from other angles."
             )
         return (
-            "That does not prove there is none: greyscale, heavy compression or a tiny crop can hide it. "
+            "That does not prove there is none: greyscale, heavy compression "
+            "or a tiny crop can hide it. "
             "Try more views, in colour and as large as you can get them."
         )
 

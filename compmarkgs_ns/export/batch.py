@@ -15,12 +15,16 @@ def _describe(export: Export) -> Iterator[str]:
     yield f"Wrote {export.path}: {export.size / 1e6:.3f} MB."
     if export.coarsening > 1:
         yield (
-            f"  To fit, steps are {export.coarsening:.2f} times as coarse. That costs about {export.estimated_loss:.2f} dB: "
+            f"  To fit, steps are {export.coarsening:.2f} times as coarse. That costs "
+            f"about {export.estimated_loss:.2f} dB: "
             f"renders are {export.fidelity:.1f} dB from the checkpoint's."
         )
     if match := export.match:
         per_view = sum(match.views) / len(match.views)
-        yield f"  The mark verifies in the decoded file: {per_view:.1%} of bits per view, p = {match.p_value:.1e}."
+        yield (
+            f"  The mark verifies in the decoded file: {per_view:.1%} of bits per "
+            f"view, p = {match.p_value:.1e}."
+        )
     else:
         yield "  It holds no mark: the run trained with the watermark off."
 

@@ -59,7 +59,8 @@ def _fit_size(
     best = attempt(MAX_COARSENING)
     if len(best[2]) > limit:
         raise InputError(
-            f"the smallest that this run can be is {len(best[2]) / 1e6:.3f} MB. Train with a higher --pipeline.model.rate"
+            f"the smallest that this run can be is {len(best[2]) / 1e6:.3f} MB. Train "
+            "with a higher --pipeline.model.rate"
         )
     for _ in range(_BISECTIONS):
         middle = attempt((fine * best[0]) ** 0.5)
@@ -70,8 +71,10 @@ def _fit_size(
 def require_mark(match: Match, advice: str) -> None:
     if not match.detected:
         raise InputError(
-            f"the mark does not verify, so nothing was written: {match.bit_accuracy:.0%} of the bits are right, "
-            f"and the chance of that by accident is {match.p_value:.2g}, above {THRESHOLD:g}. {advice}"
+            "the mark does not verify, so nothing was written: "
+            f"{match.bit_accuracy:.0%} of the bits are right, "
+            f"and the chance of that by accident is {match.p_value:.2g}, "
+            f"above {THRESHOLD:g}. {advice}"
         )
 
 

@@ -29,4 +29,5 @@ def export_plain(
         images = snapshots(partial(splats.render, background=scene.background), scene.viewpoints)
         require_mark(detect(images, [owner[1]])[0], "Crop less, or train for longer")
     write_splats(splats, path, plain_rgb=plain_rgb)
-    return f"Wrote {path}: {splats.sh.shape[-1]} Gaussians, {'and the mark verifies' if owner else 'with no mark'}."
+    mark = "and the mark verifies" if owner else "with no mark"
+    return f"Wrote {path}: {splats.sh.shape[-1]} Gaussians, {mark}."

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import torch
 import tyro
@@ -22,7 +22,7 @@ from compmarkgs_ns.scene.photo import Photo
 from compmarkgs_ns.training.frequency import high_frequencies
 
 if TYPE_CHECKING:
-    AnyDataParser = DataParserConfig
+    AnyDataParser: TypeAlias = DataParserConfig
 else:
     AnyDataParser = tyro.conf.OmitSubcommandPrefixes[
         tyro.extras.subcommand_type_from_defaults(

@@ -126,7 +126,7 @@ class AutoDataParser(DataParser):
         return _subset(everything, train), _subset(everything, order[::interval])
 
     def _parse(self) -> list[DataparserOutputs]:
-        """All the frames, or the training and the held-out ones where the folder tells them apart."""
+        """All the frames, or the training and held-out ones if the folder tells them apart."""
         data = self.config.data
         if not data.exists():
             raise InputError(f"{data}: no such folder")

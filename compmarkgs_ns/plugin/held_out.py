@@ -20,6 +20,7 @@ def held_out_photos(
     gaps = torch.stack([(eyes - camera.eye).norm(dim=1).min() for camera in stored.cameras])
     if gaps.median() > 1e-3 * max(stored.distances):
         raise InputError(
-            f"{data}: its cameras are not the file's. It is another scene, or the run used an explicit dataparser"
+            f"{data}: its cameras are not the file's. It is another scene, or the "
+            "run used an explicit dataparser"
         )
     return PhotoDataset(held_out, *sizing)

@@ -42,7 +42,7 @@ class CompMarkGSModelConfig(Settings, ModelConfig):
 
 
 class CompMarkGSModel(SplatfactoModel):
-    """A SplatfactoModel in name only: that is how the viewer knows a splat's depth and background."""
+    """A SplatfactoModel in name only: so the viewer knows a splat's depth and background."""
 
     config: CompMarkGSModelConfig
 
@@ -121,7 +121,7 @@ class CompMarkGSModel(SplatfactoModel):
     def get_outputs_for_camera(
         self, camera: Cameras, obb_box: OrientedBox | None = None
     ) -> dict[str, Tensor]:
-        # The viewer interrupts a render by raising from a tracer, which would break Numba's compiler.
+        # The viewer interrupts a render by raising from a tracer, which breaks Numba's compiler.
         tracer = sys.gettrace()
         sys.settrace(None)
         try:

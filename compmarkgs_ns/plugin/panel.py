@@ -34,7 +34,7 @@ class MarkPanel(nn.Module):
         return self.picture.gui_handle is not None
 
     def _error_map(self, view: Camera, scene: Scene) -> Tensor:
-        """The error is defined only where there is a photo, so this is from the nearest one's camera."""
+        """An error needs a photo, so this is seen from the nearest photo's camera."""
         poses = torch.stack([camera.viewmat for camera in scene.viewpoints.cameras])
         photo = self.photo(int((poses - view.viewmat).flatten(1).norm(dim=1).argmin()))
         error = frequency_error(

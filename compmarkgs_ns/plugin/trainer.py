@@ -39,7 +39,8 @@ class CompMarkGSTrainerConfig(TrainerConfig):
         with exit_on_error():
             if self.machine.num_devices * self.machine.num_machines != 1:
                 raise InputError(
-                    "compmarkgs trains on one device: leave --machine.num-devices and --machine.num-machines at 1"
+                    "compmarkgs trains on one device: leave --machine.num-devices and "
+                    "--machine.num-machines at 1"
                 )
             if self.machine.device_type == "mps":
                 raise InputError("compmarkgs runs on cuda or cpu, not mps")
@@ -57,12 +58,13 @@ class CompMarkGSTrainerConfig(TrainerConfig):
             self.machine.device_type = "cpu"
 
     def save_config(self) -> None:
-        self.output_dir = self.output_dir.absolute()
+        self.output_dir: Path = self.output_dir.absolute()
         with exit_on_error():
             resuming = self.load_dir or self.load_checkpoint
             if not resuming and any(self.get_checkpoint_dir().glob("*.ckpt")):
                 raise InputError(
-                    f"{self.get_base_dir()} holds a run already. Resume it with --load-dir, or choose another --timestamp"
+                    f"{self.get_base_dir()} holds a run already. Resume it with --load-dir, "
+                    "or choose another --timestamp"
                 )
             super().save_config()
 
@@ -188,7 +190,8 @@ class CompMarkGSTrainer(Trainer):
             lines += [
                 f"Key: {progress.key_path}",
                 f"Fingerprint: {progress.fingerprint}",
-                "Back the key up and keep it secret. Publish the fingerprint when you release the scene.",
+                "Back the key up and keep it secret. Publish the fingerprint "
+                "when you release the scene.",
             ]
         lines += [
             "Next:",

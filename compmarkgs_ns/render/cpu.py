@@ -65,7 +65,7 @@ class _Rasterize(torch.autograd.Function):
         threads, (width, height) = use_torch_threads(), (int(n) for n in view[4, :2])
         colour_only = upstream[1] is None and upstream[2] is None
         d_image = torch.zeros(3 if colour_only else PLANES, *image.shape[1:], dtype=torch.float32)
-        for planes, gradient in zip((slice(3), 3, 4), upstream, strict=False):
+        for planes, gradient in zip((slice(3), slice(3, 4), slice(4, 5)), upstream, strict=False):
             if gradient is not None:
                 d_image[planes, :height, :width] = gradient
         parts, filled = _empty(len(bins[0]), LANES), np.zeros(len(bins[0]), np.bool_)

@@ -134,8 +134,9 @@ for _name, _instruction in {"add": "fadd", "sub": "fsub", "mul": "fmul", "truedi
     _define_operator(getattr(operator, "i" + _name), _instruction)
 
 
-def _address(context: Any, builder: Any, signature: Any, values: Any, kind: Any, skip: Any) -> Any:
-    """A pointer to `kind`, at `skip` past the index in the second argument."""
+def _address(call: Any, kind: Any, skip: Any) -> Any:
+    """A pointer to `kind`, at `skip` past the index in the call's second argument."""
+    context, builder, signature, values = call
     data = context.make_array(signature.args[0])(context, builder, values[0]).data
     index = context.cast(builder, values[1], signature.args[1], types.int64)
     return builder.bitcast(builder.gep(data, [builder.add(index, skip)]), kind.as_pointer())
@@ -144,7 +145,7 @@ def _address(context: Any, builder: Any, signature: Any, values: Any, kind: Any,
 @intrinsic
 def load(_: Any, array: Any, index: Any) -> Any:
     def generate(*call: Any) -> Any:
-        return call[1].load(_address(*call, _VECTOR, _LONG(0)), align=4)
+        return call[1].load(_address(call, _VECTOR, _LONG(0)), align=4)
 
     return _lanes(array, index), generate
 
@@ -152,7 +153,7 @@ def load(_: Any, array: Any, index: Any) -> Any:
 @intrinsic
 def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
     def generate(*call: Any) -> None:
-        call[1].store(call[3][2], _address(*call, _VECTOR, _LONG(0)), align=4)
+        call[1].store(call[3][2], _address(call, _VECTOR, _LONG(0)), align=4)
 
     return types.none(array, index, vector), generate
 
@@ -160,7 +161,7 @@ def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
 def _block_rows(*call: Any) -> list[Any]:
     builder, stride = call[1], call[3][2]
     quad = ir.VectorType(_FLOAT, 4)
-    return [_address(*call, quad, builder.mul(stride, _LONG(row))) for row in range(4)]
+    return [_address(call, quad, builder.mul(stride, _LONG(row))) for row in range(4)]
 
 
 def _join(builder: Any, parts: list[Any]) -> Any:
@@ -211,7 +212,7 @@ def load_fields(_: Any, array: Any, index: Any, count: Any) -> Any:
     fields = types.UniTuple(_lanes, count.literal_value)
 
     def generate(*call: Any) -> Any:
-        places = [_address(*call, _VECTOR, _LONG(n * LANES)) for n in range(fields.count)]
+        places = [_address(call, _VECTOR, _LONG(n * LANES)) for n in range(fields.count)]
         vectors = _regroup(call[1], [call[1].load(place, align=4) for place in places], True)
         return call[0].make_tuple(call[1], fields, vectors)
 
@@ -223,7 +224,7 @@ def store_fields(_: Any, array: Any, index: Any, fields: Any) -> Any:
     def generate(*call: Any) -> None:
         vectors = _regroup(call[1], cgutils.unpack_tuple(call[1], call[3][2]), False)
         for n, vector in enumerate(vectors):
-            call[1].store(vector, _address(*call, _VECTOR, _LONG(n * LANES)), align=4)
+            call[1].store(vector, _address(call, _VECTOR, _LONG(n * LANES)), align=4)
 
     return types.none(array, index, fields), generate
 
@@ -231,7 +232,7 @@ def store_fields(_: Any, array: Any, index: Any, fields: Any) -> Any:
 @intrinsic
 def prefetch(_: Any, array: Any, index: Any) -> Any:
     def generate(*call: Any) -> None:
-        place = _address(*call, ir.IntType(8), _LONG(0))
+        place = _address(call, ir.IntType(8), _LONG(0))
         kind = ir.FunctionType(ir.VoidType(), [place.type, _INT, _INT, _INT])
         function = cgutils.get_or_insert_function(call[1].module, kind, "llvm.prefetch.p0")
         call[1].call(function, [place, _INT(0), _INT(3), _INT(1)])
@@ -244,7 +245,7 @@ def take_ticket(_: Any, counter: Any, index: Any) -> Any:
     """Atomically add one to an int64 and return what it was: threads share out work with it."""
 
     def generate(*call: Any) -> Any:
-        return call[1].atomic_rmw("add", _address(*call, _LONG, _LONG(0)), _LONG(1), "monotonic")
+        return call[1].atomic_rmw("add", _address(call, _LONG, _LONG(0)), _LONG(1), "monotonic")
 
     return types.int64(counter, index), generate
 

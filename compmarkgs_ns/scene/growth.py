@@ -73,7 +73,7 @@ class Growth(nn.Module):
     def sources(
         self, scene: AnchorScene, gaussians: Gaussians, threshold: float, quota: int
     ) -> Tensor:
-        """Up to `quota` Gaussians, hardest pulled first, that lie in an empty voxel of some level."""
+        """Up to `quota` Gaussians, hardest pulled first, in an empty voxel of some level."""
         # The 2 keeps a Gaussian that was glimpsed once from outranking the rest.
         score = (self.pull / (self.drawn + 2)).flatten() * (gaussians.opacities > 0)
         best = score.topk(min(4 * quota, int((score > threshold).sum()))).indices

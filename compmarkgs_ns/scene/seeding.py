@@ -19,7 +19,7 @@ Points = tuple[Tensor, Tensor]
 
 
 def _converging_views(cameras: list[Camera]) -> Viewpoints:
-    """Guess the distances with no points: cameras aim at their subject, so their axes meet there."""
+    """Guess distances with no points: cameras aim at their subject, so their axes meet there."""
     eyes = torch.stack([camera.eye for camera in cameras])
     axes = torch.stack([camera.rotation[2] for camera in cameras])
     spread = float((eyes - eyes.mean(0)).norm(dim=1).mean()) or 1.0

@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from compmarkgs_ns.codec.quantizer import Rounding
 from compmarkgs_ns.training.hsv import hsv_loss
 from compmarkgs_ns.training.rate import RateEstimate
 from compmarkgs_ns.training.settings import decay
@@ -46,8 +47,10 @@ class Marker:
         exposure = Exposure(self.unmarked, Random(step))
         camera, background = exposure.view(), learned.background
         target = self.unmarked.render(camera, background).image
-        rounding = ("noise" if progress < ROUND_FROM else "round") if settings.qdl else "none"
-        anchors = learned.anchors(learned.scene.visible(camera), feature_rounding=rounding)
+        rounding: Rounding = "noise" if progress < ROUND_FROM else "round"
+        anchors = learned.anchors(
+            learned.scene.visible(camera), feature_rounding=rounding if settings.qdl else "none"
+        )
         image = anchors.render(learned.scene.heads, camera, background)[0].image
         message = self.message_loss(exposure.handle(image))
         self.difficulty.lerp_(message.detach(), 0.03)

@@ -27,7 +27,7 @@ class Neighbours:
 
 
 class RateEstimate:
-    """Prices a different share of the anchors at each step. Make it anew when the anchors change."""
+    """Prices a different share of the anchors at each step. Make it anew when anchors change."""
 
     @torch.no_grad()
     def __init__(self, learned: LearnedScene) -> None:

@@ -27,7 +27,7 @@ def _filter(array: ndarray, first: int, stride: int, window: ndarray) -> Any:
 def _strip(
     x: ndarray, y: ndarray, top: int, width: int, window: ndarray, score: ndarray, slope: ndarray
 ) -> None:
-    """Rows from `top` of one plane. Inputs have _RADIUS zeros on every side, and room to overrun."""
+    """Rows from `top` of one plane. Inputs have _RADIUS zeros all round, and room to overrun."""
     height, stride = len(score), x.shape[1]
     bottom = min(top + _STRIP, height)
     line = np.zeros((4, stride + LANES), np.float32)

@@ -74,7 +74,8 @@ class LearnedScene(nn.Module):
         extra = state["_extra_state"]
         if extra["version"] != CHECKPOINT_VERSION:
             raise InputError(
-                f"checkpoint version {extra['version']}, but this release reads {CHECKPOINT_VERSION}"
+                f"checkpoint version {extra['version']}, but this release "
+                f"reads {CHECKPOINT_VERSION}"
             )
         learned = cls(msgspec.json.decode(extra["settings"], type=Settings))
         learned.load_state_dict(state)

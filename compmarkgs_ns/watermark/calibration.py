@@ -26,6 +26,7 @@ _TILE, _TILE_SHARE, _RIDGE, _MAX_GAUSSIANS = 24, 0.3, 0.001, 40_000
 
 def capture_digest(cameras: list[Camera]) -> str:
     eyes = torch.stack([camera.eye for camera in cameras]).mul(1000).round().int()
+    eyes = F.pad(eyes, (0, 1), value=cameras[0].width)
     return hashlib.sha256(eyes.numpy().astype("<i4").tobytes()).hexdigest()[:16]
 
 

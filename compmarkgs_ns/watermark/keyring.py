@@ -38,7 +38,7 @@ def _family(path: Path) -> dict[Path, Key]:
 
 
 def load_keys(place: Path | None, skipped: Callable[[Exception], None]) -> dict[Path, Key]:
-    """A folder's keys, or one key and those derived from it that lie beside it. None is the keyring."""
+    """A folder's keys, or a key and those beside it that derive from it. None is the keyring."""
     if place is not None and not place.is_dir():
         return _family(place)
     folder, keys = place or default_keyring(), {}
@@ -61,5 +61,6 @@ def find_key(path: Path, fingerprint: str) -> tuple[Path, Key]:
                 if key.fingerprint == fingerprint:
                     return found, key
     raise InputError(
-        f"this run's key (fingerprint {fingerprint}) is neither at {path} nor in {default_keyring()}"
+        f"this run's key (fingerprint {fingerprint}) is neither at "
+        f"{path} nor in {default_keyring()}"
     )

@@ -65,11 +65,8 @@ def main(output: Path, /, images: Path | None = None, steps: int = 1400, seed: i
     random = Random(seed)
     network, patches = FeatureNetwork(), Patches(random, images, PATCH)
     mix = (0.3 * torch.randn(MIXED, PATTERNS)).requires_grad_()
-    optimizer = torch.optim.Adam(
-        [{"params": network.parameters()}, {"params": [mix], "lr": 0.02}],
-        lr=0.004,
-        betas=(0.9, 0.98),
-    )
+    optimizer = torch.optim.Adam(network.parameters(), lr=0.004, betas=(0.9, 0.98))
+    optimizer.add_param_group({"params": [mix], "lr": 0.02})
     schedule, running = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, steps), 0.0
     for step in range(1, steps + 1):
         cosines = torch.stack(

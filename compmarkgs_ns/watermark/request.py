@@ -40,9 +40,13 @@ class KeyRequest:
         if self.hidden_checkpoint is not None:
             load_hidden(Path(self.hidden_checkpoint))
         if path.exists():
-            if self.message not in (None, load_key(path).message):
+            key = load_key(path)
+            if self.bits not in (KeyRequest.bits, key.calibration.bits):
+                raise InputError(f"{path} is a key of {key.calibration.bits} bits, not {self.bits}")
+            if self.message not in (None, key.message):
                 raise InputError(
-                    f"{path} holds another message, and a key is never overwritten. Drop the message, or name a new key file"
+                    f"{path} holds another message, and a key is never overwritten. Drop "
+                    "the message, or name a new key file"
                 )
         else:
             path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
