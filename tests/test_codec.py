@@ -147,10 +147,10 @@ def test_tables_and_coder_are_frozen():
     counts = np.concatenate(
         [tables.frequencies(n) for n in range(tables.SCALES * tables.FRACTIONS)]
     )
-    assert hashlib.sha256(counts.astype("<i4").tobytes()).hexdigest()[:16] == "TABLEHASH"
+    assert hashlib.sha256(counts.astype("<i4").tobytes()).hexdigest()[:16] == "440690b88699d9c6"
     stream = Stream()
     stream.code_residuals(np.array([0, 160, 160, 83, 440]), np.array([0, -1, 3, 70000, 250]))
-    assert stream.to_bytes().hex() == "STREAMHEX"
+    assert stream.to_bytes().hex() == "19d2f7ff7f2c2d45009d8c64"
 
 
 @pytest.mark.parametrize(

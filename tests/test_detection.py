@@ -78,10 +78,10 @@ def test_a_key_is_private_and_never_overwritten(golden, tmp_path):
 
 
 def test_the_fingerprint_and_the_bits_are_frozen(golden):
-    assert golden.key.fingerprint == "FINGERPRINT"
+    assert golden.key.fingerprint == "68980baba35348dc3370677d72355a45"
     assert (
         "".join("01"[int(sign > 0)] for sign in golden.key.for_recipient("A").signs())
-        == "RECIPIENTBITS"
+        == "100101000101000110000011101000100010001110101011"
     )
     other = msgspec.structs.replace(golden.key, message="another")
     assert other.fingerprint != golden.key.fingerprint and not other.signs().equal(

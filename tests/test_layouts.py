@@ -143,7 +143,7 @@ def test_lens_distortion_is_removed(folder):
     photo = load(folder).train_dataset.photo(0)
     profile, K = photo.pixels[0].float().sum(0), photo.camera.K
     centre = (profile * (torch.arange(len(profile)) + 0.5)).sum() / profile.sum()
-    assert centre == pytest.approx(K[0, 2] + K[0, 0] * slope, abs=0.2)
+    assert abs(centre - K[0, 2] - K[0, 0] * slope) < 0.2
 
 
 def test_over_500_photos(folder):

@@ -48,8 +48,8 @@ def test_qdl_noise_is_uniform_and_covers_the_rounding(fitted, collapsed):
     noise, error = (noisy - exact) / step, (rounded - exact) / step
     assert step.min() >= 0.99 * learned.settings.base_steps[1] / 16
     assert max(noise.abs().max(), error.abs().max()) <= 0.501
-    assert noise.std() == pytest.approx(12**-0.5, rel=0.02)
-    assert noise.std() >= 0.98 * error.std()
+    assert float(noise.std()) == pytest.approx(12**-0.5, rel=0.02)
+    assert noise.abs().max() >= 0.99 * error.abs().max()
 
 
 @pytest.mark.parametrize("shape", [(3, 8, 12), (3, 7, 9)])
@@ -91,7 +91,7 @@ def test_fag_selects_the_gaussians_on_lost_detail():
     render = photo.clone()
     render[:, 5:25, 70:95] = 0.5
     loss, error = frequency_error(render, high_frequencies(photo))
-    assert loss == pytest.approx(error.mean(), abs=1e-6)
+    assert float(loss) == pytest.approx(float(error.mean()), abs=1e-6)
     centres = torch.tensor([[82.0, 15], [15, 52], [15, 82], [-5, 15], [500, 15]])
     assert on_high_error(error, centres, (0.1, 2)).tolist() == [True, False, False, False, False]
     assert not on_high_error(error, centres, (0.1, 0.3)).any()

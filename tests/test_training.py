@@ -69,7 +69,7 @@ def test_masked_pixels_have_no_effect(toy_photos):
             replace(p, pixels=p.pixels.masked_fill(~mask, fill), mask=mask) for p in toy_photos
         ]
         losses.append(training.fitter.backward(0, 0.9, None)["l1"])
-    assert losses[0] == pytest.approx(losses[1], abs=1e-7)
+    assert abs(losses[0] - losses[1]) < 1e-7
 
 
 def test_a_resumed_run_ends_exactly_as_an_unbroken_one(toy_photos):

@@ -32,7 +32,7 @@ def round_weights(heads: Heads, context: ContextModel) -> None:
     for weights, held, unit in _stored(heads, context):
         weights.copy_(fixed_point(weights, unit) * held / unit)
     if context.grid is not None:
-        context.grid.entries.copy_((context.grid.entries >= 0) - 0.5)
+        context.grid.entries.copy_((context.grid.entries >= 0).float() - 0.5)
 
 
 @torch.no_grad()

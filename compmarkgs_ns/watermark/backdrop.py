@@ -1,8 +1,9 @@
-"""Putting an object back on the background that it was marked on.
+"""Undoing what surrounds a scene: a viewer's borders, or another background.
 
-Against another colour, every outline is a strong and misleading edge to the decoder.
+The line where the scene meets either is a strong and misleading edge to the decoder.
 """
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -10,6 +11,28 @@ from torch import Tensor
 from compmarkgs_ns.imaging import blur
 
 _SAME = 0.02
+
+
+def _busy_span(image: Tensor) -> slice:
+    """The rows that hold the scene. Bars, and the odd line of text on them, are nearly flat."""
+    busy = (image.diff(dim=2).abs().amax(0) > 1.5 / 255).float().mean(1).cpu().numpy()
+    starts, ends = (
+        np.flatnonzero(np.diff(busy > 0.03, prepend=False, append=False)).reshape(-1, 2).T
+    )
+    lengths = ends - starts
+    if lengths.max(initial=0) < 32:
+        return slice(None)
+    start, end = starts[4 * lengths >= lengths.max()][0], ends[4 * lengths >= lengths.max()][-1]
+    # A frame's edge is cut away. An object, which begins gradually, keeps some room.
+    usual = np.median(busy[start:end])
+    before, after = (-3 if busy[row] > usual / 2 else 12 for row in (start + 4, end - 5))
+    return slice(max(start - before, 0) if start else 0, end + after if end < len(busy) else None)
+
+
+def without_borders(image: Tensor) -> Tensor:
+    for _ in range(4):  # rows, columns, and both again
+        image = image[:, _busy_span(image)].mT
+    return image.contiguous()
 
 
 def repainted(image: Tensor, background: Tensor) -> Tensor:

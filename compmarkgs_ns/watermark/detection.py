@@ -11,7 +11,7 @@ from torch import Tensor
 
 from compmarkgs_ns.errors import InputError
 from compmarkgs_ns.imaging import resize
-from compmarkgs_ns.watermark.backdrop import repainted
+from compmarkgs_ns.watermark.backdrop import repainted, without_borders
 from compmarkgs_ns.watermark.decoders import features_of
 from compmarkgs_ns.watermark.keys import Calibration, Key
 from compmarkgs_ns.watermark.significance import agrees, p_values
@@ -43,21 +43,11 @@ class Match:
         return self.p_value <= THRESHOLD
 
 
-def _trimmed(image: Tensor) -> Tensor:
-    """Without any flat borders, which hold nothing."""
-    busy = [(image.amax(axis) - image.amin(axis)).amax(0) > 6 / 255 for axis in (2, 1)]
-    if not all(lines.any() for lines in busy):
-        return image
-    rows, columns = (lines.nonzero()[:, 0] for lines in busy)
-    top, left = (max(int(lines[0]) - 8, 0) // 2 * 2 for lines in (rows, columns))
-    return image[:, top : int(rows[-1]) + 9, left : int(columns[-1]) + 9]
-
-
 @torch.no_grad()
 def _read(image: Tensor, about: Calibration, guesses: list[Guess]) -> Tensor:
     """(guesses, features) of one image."""
-    content, found = _trimmed(image), []
-    extent = min(image[0].numel(), 3 * content[0].numel())
+    content, found = without_borders(image), []
+    extent = min(image[0].numel(), 4 * content[0].numel())
     for area, gain in guesses:
         # Whole powers of the root of two, so that one guess leaves the image as it is.
         factor = 2 ** (round(math.log2(area * about.pixels / extent)) / 2)

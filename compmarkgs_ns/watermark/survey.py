@@ -47,39 +47,49 @@ def survey(gaussians: Gaussians, views: Viewpoints) -> Survey:
     return Survey(store_views(views.spread(VIEWS)), _point(centre), frame, radius, landmarks)
 
 
-def _similarity(source: ndarray, target: ndarray) -> tuple[float, ndarray, ndarray]:
-    """The scale, rotation and shift that best take `source` to `target`."""
-    a, b = source - source.mean(0), target - target.mean(0)
-    u, _, vt = np.linalg.svd(b.T @ a)
-    turn = u @ np.diag([1, 1, np.linalg.det(u @ vt)]) @ vt
-    scale = float(np.sum(b * (a @ turn.T)) / (np.sum(a * a) + 1e-30))
-    return scale, turn, target.mean(0) - scale * turn @ source.mean(0)
+def _settle(
+    landmarks: ndarray, placed: ndarray, tree: KDTree, rounds: int, *, rescale: bool
+) -> tuple[ndarray, ndarray, ndarray]:
+    """Iterated closest points, from many (starts, L, 3) placings of the centred landmarks.
+
+    Returns the placings, their scales and their rotations, the best fit first.
+    """
+    scale = np.linalg.norm(placed.std(1), axis=1) / (np.linalg.norm(landmarks.std(0)) + 1e-30)
+    for _ in range(rounds):
+        gaps, nearest = tree.query(placed, eps=0.3)
+        # A landmark's own Gaussian may have been deleted, so far matches count for less.
+        weights = 1 / (gaps + np.median(gaps, 1, keepdims=True) + 1e-30)[..., None]
+        weights /= weights.sum(1, keepdims=True)
+        target = tree.data[nearest]
+        centre, source = (
+            (weights * target).sum(1),
+            landmarks - (weights * landmarks).sum(1)[:, None],
+        )
+        u, _, vt = np.linalg.svd((target - centre[:, None]).swapaxes(1, 2) @ (weights * source))
+        u[..., 2] *= np.linalg.det(u @ vt)[:, None]
+        turned = source @ (u @ vt).swapaxes(1, 2)
+        if rescale:
+            overlap = (weights * turned * (target - centre[:, None])).sum((1, 2))
+            scale = overlap / ((weights * source**2).sum((1, 2)) + 1e-30)
+        placed = scale[:, None, None] * turned + centre[:, None]
+    order = (gaps.mean(1) / (scale + 1e-30)).argsort()
+    return placed[order], scale[order], (u @ vt)[order]
 
 
 def relocate(known: Survey, gaussians: Gaussians) -> Viewpoints:
     """The surveyed views, carried into the frame in which the landmarks best fit `gaussians`."""
     points, landmarks = solid_points(gaussians), np.array(known.landmarks)
     centre, axes, radius = principal_frame(points)
-    tree, scale = KDTree(points, balanced_tree=False), radius / known.radius
-    # Principal axes come in any order and sign. The copy may also not have moved at all.
-    turns = [
-        axes.T @ swap @ np.array(known.axes) for swap in Rotation.create_group("O").as_matrix()
-    ]
-    starts = [
-        (1.0, np.eye(3), np.zeros(3)),
-        *((scale, t, centre - scale * t @ known.centre) for t in turns),
-    ]
-    fits = []
-    for pose in starts:
-        for _ in range(10):
-            gaps, nearest = tree.query(pose[0] * landmarks @ pose[1].T + pose[2], eps=0.2)
-            close = gaps <= np.quantile(gaps, 0.75)
-            misfit, pose = (
-                gaps[close].mean() / (pose[0] + 1e-30),
-                _similarity(landmarks[close], points[nearest[close]]),
-            )
-        fits.append((misfit, pose))
-    scale, turn, shift = min(fits, key=lambda fit: fit[0])[1]
+    # Principal axes come in any order and sign, and a round scene leaves two of them open.
+    spins = Rotation.from_rotvec(np.kron(np.radians([[-30], [-15], [15], [30], [45]]), np.eye(3)))
+    swaps = Rotation.create_group("O").as_matrix()
+    turns = np.concatenate([swaps, (spins.as_matrix()[:, None] @ swaps).reshape(-1, 3, 3)])
+    local = (landmarks - known.centre) @ np.array(known.axes).T * (radius / known.radius)
+    placed = np.concatenate([landmarks[None], local @ turns @ axes + centre])  # or it never moved
+    tree, centred = KDTree(points, balanced_tree=False), landmarks - landmarks.mean(0)
+    placed = _settle(centred, placed, tree, 3, rescale=False)[0][:24]
+    best, scale, turn = (found[0] for found in _settle(centred, placed, tree, 25, rescale=True))
+    scale, shift = float(scale), best.mean(0) - scale * turn @ landmarks.mean(0)
     rotation, offset, views = (
         torch.tensor(turn).float(),
         torch.tensor(shift).float(),
