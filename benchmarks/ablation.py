@@ -1,28 +1,39 @@
-"""The ablation and other message lengths: `ablation.py [--hidden] [SCENE...]`."""
+"""Variants of the mark: `ablation.py ablation|lengths|hidden SCENE...`."""
 
 import sys
+from dataclasses import replace
 
 from runs import SHARED, Run, print_table
 
 from compmarkgs_ns.training.freezing import freeze
 from compmarkgs_ns.watermark.distortions import recompress
 
+OPTION, SHORT_RUN = "--pipeline.model.", 1000
 
-def variants(name):
-    full, option = Run(name), "--pipeline.model."
-    yield "All parts, 48 bits", full
+
+def ablation(name):
+    full = Run(name, variant="short", steps=SHORT_RUN)
+    yield "All parts", full
     for part in ("qdl", "fag"):
-        yield f"No {part.upper()}", Run(name, variant=f"no-{part}", flags=(option + part, "False"))
-    yield "No HSV loss", full.branch("no-hsv", option + "hsv", "False")
+        flags = OPTION + part, "False"
+        yield f"No {part.upper()}", replace(full, variant=f"no-{part}", flags=flags)
+    yield "No HSV loss", full.branch("no-hsv", OPTION + "hsv", "False")
+
+
+def lengths(name):
+    yield "48 bits", Run(name)
     for bits in (32, 64):
-        yield f"{bits} bits", full.branch(f"{bits}-bits", option + "message-bits", bits)
-    if "--hidden" in sys.argv:
-        checkpoint = SHARED / "data" / "hidden16" / "decoder.pth"
-        yield "HiDDeN, 16 bits", full.branch("hidden", option + "hidden-checkpoint", checkpoint)
+        yield f"{bits} bits", Run(name).branch(f"{bits}-bits", OPTION + "message-bits", bits)
+
+
+def hidden(name):
+    checkpoint = SHARED / "data" / "hidden16" / "decoder.pth"
+    yield "HiDDeN, 16 bits", Run(name).branch("hidden", OPTION + "hidden-checkpoint", checkpoint)
 
 
 rows = []
-for name in [word for word in sys.argv[1:] if word != "--hidden"] or ("lego", "room"):
+variants = {"ablation": ablation, "lengths": lengths, "hidden": hidden}[sys.argv[1]]
+for name in sys.argv[2:]:
     for label, run in variants(name):
         # Coded here, since ns-export would refuse a variant whose mark is too weak to report.
         data = freeze(run.checkpoint()).encode()

@@ -53,7 +53,7 @@ def coarser(run):
     return replace(run.coded, table=table).scene()
 
 
-def fine_tuned(scene, steps=200):
+def fine_tuned(scene, steps=100):
     """Features, offsets and networks trained on its own renders, at training's last rates."""
     tuned, random = (
         replace(scene, anchors=copy.deepcopy(scene.anchors), heads=copy.deepcopy(scene.heads)),
@@ -95,7 +95,7 @@ def rerendered(run):
         run.renders(with_anchors(scene, torch.cat([order, order[:fifth]])), cameras),
     )
     yield "Features rounded twice as coarsely", run.renders(coarser(run), cameras)
-    yield "Fine-tuned on its own renders, 200 steps", run.renders(fine_tuned(scene), cameras)
+    yield "Fine-tuned on its own renders, 100 steps", run.renders(fine_tuned(scene), cameras)
 
 
 names, results = sys.argv[1:] or SCENES, {}

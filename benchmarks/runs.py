@@ -14,6 +14,7 @@ from compmarkgs_ns.codec.coded import read_coded
 from compmarkgs_ns.imaging import psnr, to_bytes
 from compmarkgs_ns.training.checkpoint import load_run
 from compmarkgs_ns.training.presets import PRESETS
+from compmarkgs_ns.training.run import first_marking_step
 from compmarkgs_ns.watermark.detection import detect
 from compmarkgs_ns.watermark.keys import load_key
 
@@ -48,6 +49,7 @@ class Run:
     preset: str = "compmarkgs-lite"
     variant: str = "marked"
     flags: tuple = ()
+    steps: int | None = None
 
     @property
     def folder(self):
@@ -60,9 +62,9 @@ class Run:
     def branch(self, variant, *flags):
         """The same run up to where marking starts, and from there with other flags."""
         steps, settings = PRESETS[self.preset]
-        last = round(steps * settings.schedule.mark_from) - 1
+        last = first_marking_step(self.steps or steps, settings) - 1
         resume = "--load-dir", self.config.parent / "nerfstudio_models", "--load-step", last
-        return Run(self.name, self.preset, variant, (*resume, *flags))
+        return Run(self.name, self.preset, variant, (*resume, *flags), self.steps)
 
     def unmarked(self):
         return self.branch("unmarked", "--pipeline.model.watermark", "False")
@@ -73,6 +75,7 @@ class Run:
             place = "--output-dir", RUNS, "--timestamp", self.variant
             keep = "--save-only-latest-checkpoint", "False", "--steps-per-save", "100000"
             data = "--data", SHARED / "data" / self.name, "--pipeline.model.key-file", self.key_path
+            keep += ("--max-num-iterations", self.steps or PRESETS[self.preset][0])
             seconds = command("ns-train", self.preset, *data, *place, *keep, *self.flags)[1]
             record.write_text(json.dumps({"seconds": seconds, "threads": torch.get_num_threads()}))
         return self.folder / "config.yml"

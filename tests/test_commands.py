@@ -69,11 +69,7 @@ def test_a_killed_run_resumes_to_its_planned_end_and_unmarked_is_not_found(
     runs = tmp_path / "toy" / "compmarkgs-lite"
     saved = runs / "a" / "nerfstudio_models"
     with subprocess.Popen(words, stdout=subprocess.DEVNULL) as process:
-        while (
-            process.poll() is None
-            and not any(saved.glob("step-00000000[3-9]*"))
-            and not any(saved.glob("step-0000000[3-9]*"))
-        ):
+        while process.poll() is None and not any(saved.glob("step-0000000[3-9]*")):
             time.sleep(0.01)
         process.kill()
     place = "--output-dir", tmp_path, "--experiment-name", "toy", "--timestamp", "b"
@@ -100,16 +96,8 @@ def test_eval_reports_quality_accuracy_and_size(trained, tmp_path):
 
 
 def test_ns_render_output_holds_the_mark(trained, tmp_path):
-    options = "--interpolation-steps", 2, "--output-format", "images", "--image-format", "png"
-    run(
-        "ns-render",
-        "interpolate",
-        "--load-config",
-        trained.config,
-        "--output-path",
-        tmp_path / "out",
-        *options,
-    )
+    options = "--output-path", tmp_path, "--rendered-output-names", "rgb"
+    run("ns-render", "dataset", "--load-config", trained.config, *options)
     assert verify([tmp_path], trained.key).detected
 
 

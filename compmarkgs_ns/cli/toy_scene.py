@@ -14,7 +14,7 @@ from compmarkgs_ns.render.camera import Camera, intrinsics, look_along
 
 FIELD_OF_VIEW = 0.7
 _BALLS = torch.tensor(
-    [[0, 0, -8.5, 8], [0.1, 0.1, 0, 0.55], [-0.7, -0.4, -0.2, 0.35], [0.5, -0.75, -0.25, 0.3]]
+    [[0, 0, -50.5, 50], [0.1, 0.1, 0, 0.55], [-0.7, -0.4, -0.2, 0.35], [0.5, -0.75, -0.25, 0.3]]
 )
 """Centre and radius. The first is the ground."""
 _TINTS = torch.tensor([[0.75, 0.7, 0.55], [0.85, 0.45, 0.3], [0.35, 0.55, 0.8], [0.45, 0.75, 0.4]])

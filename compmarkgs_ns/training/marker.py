@@ -17,8 +17,7 @@ from compmarkgs_ns.watermark.keys import Key
 from compmarkgs_ns.watermark.masking import tolerance
 
 SHARPNESS, LOSS_PER_MEGABYTE, ROUND_FROM = 4.0, 0.15, 0.7
-WEIGHT_PER_LOSS, WEIGHT_RANGE = 16.0, (2.5, 4.5)
-"""A scene that reads poorly, such as a small object, gets a stronger mark."""
+CLEAN_WEIGHT, HANDLED_WEIGHT = 4.0, 1.9
 ERROR_RANGE = (1e-4, 1e-3)
 """The mark is sized against the scene's own mean squared error, held within this range."""
 
@@ -39,7 +38,6 @@ class Marker:
     def __init__(self, learned: LearnedScene, key: Key) -> None:
         self.learned, self.unmarked = learned, learned.finished(marked=False)
         self.message_loss, self.rate = MessageLoss(key, learned.device), RateEstimate(learned)
-        self.difficulty = torch.full((), 0.2, device=learned.device)
 
     def losses(self, step: int, progress: float) -> dict[str, Tensor]:
         """For one sampled view. `progress` runs from 0 to 1 over the marking."""
@@ -52,13 +50,12 @@ class Marker:
             learned.scene.visible(camera), feature_rounding=rounding if settings.qdl else "none"
         )
         image = anchors.render(learned.scene.heads, camera, background)[0].image
-        message = self.message_loss(exposure.handle(image))
-        self.difficulty.lerp_(message.detach(), 0.03)
-        weight = settings.mark_strength * (WEIGHT_PER_LOSS * self.difficulty).clamp(*WEIGHT_RANGE)
+        message = CLEAN_WEIGHT * self.message_loss(image)
+        message = message + HANDLED_WEIGHT * self.message_loss(exposure.handle(image, spared=0))
         allowance = learned.photo_error.clamp(*ERROR_RANGE)
         losses = {
             "visibility": ((image - target).square() / tolerance(target)).mean() / allowance,
-            "message": weight * message,
+            "message": settings.mark_strength * message,
             "rate": settings.rate
             * LOSS_PER_MEGABYTE
             * self.rate.megabytes(step, "noise", marked=True),

@@ -12,7 +12,7 @@ from compmarkgs_ns.scene.photo import Photo
 from compmarkgs_ns.scene.seeding import Points, seed
 from compmarkgs_ns.training.fitter import Fitter
 from compmarkgs_ns.training.marker import Marker, MessageLoss
-from compmarkgs_ns.training.settings import decay
+from compmarkgs_ns.training.settings import Settings, decay
 from compmarkgs_ns.training.state import LearnedScene
 from compmarkgs_ns.watermark.keys import Key
 
@@ -57,6 +57,12 @@ def start(
     learned.growth.reset(learned.scene)
 
 
+def first_marking_step(steps: int, settings: Settings) -> int:
+    """A short run gives up a larger share of its steps, so that it still ends marked."""
+    marking = max(round(steps * (1 - settings.schedule.mark_from)), min(MIN_MARK_STEPS, steps // 2))
+    return max(steps - marking, 1)
+
+
 class Run:
     def __init__(self, learned: LearnedScene, photos: list[Photo], seed: int = 0) -> None:
         """`learned.progress.planned` must be set."""
@@ -65,9 +71,7 @@ class Run:
         self.optimizer = torch.optim.Adam(_parameter_groups(learned), eps=1e-15, fused=True)
         self._marker: Marker | None = None
         self._message_loss: MessageLoss | None = None
-        steps, share = learned.progress.planned, 1 - learned.settings.schedule.mark_from
-        # A short run gives up more of its steps, so that it still ends marked.
-        self.mark_start = max(steps - max(round(steps * share), min(MIN_MARK_STEPS, steps // 2)), 1)
+        self.mark_start = first_marking_step(learned.progress.planned, learned.settings)
 
     def _set_learning_rates(self, step: int, progress: float) -> None:
         settings, steps = self.learned.settings, self.learned.progress.planned

@@ -23,9 +23,11 @@ def _busy_span(image: Tensor) -> slice:
     if lengths.max(initial=0) < 32:
         return slice(None)
     start, end = starts[4 * lengths >= lengths.max()][0], ends[4 * lengths >= lengths.max()][-1]
-    # A frame's edge is cut away. An object, which begins gradually, keeps some room.
-    usual = np.median(busy[start:end])
-    before, after = (-3 if busy[row] > usual / 2 else 12 for row in (start + 4, end - 5))
+    # A frame's edge is straight and runs the scene's whole width: cut it away. An object keeps room.
+    edges = (image.diff(dim=1).abs().amax(0) > 6 / 255).sum(1).cpu().numpy()
+    width = int((image[:, start:end].diff(dim=1).abs().amax(0) > 1.5 / 255).any(0).sum())
+    straight = (edges[max(row - 6, 0) : row + 6].max() > 0.6 * width for row in (start, end))
+    before, after = (-3 if found else (end - start) // 5 for found in straight)
     return slice(max(start - before, 0) if start else 0, end + after if end < len(busy) else None)
 
 

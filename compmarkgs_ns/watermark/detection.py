@@ -112,7 +112,7 @@ class _Search:
         self.try_guesses([(area, 1.0) for area in AREAS])
         areas = sorted(AREAS, key=lambda area: self.scores[area, 1.0])
         found = self.scores[areas[0], 1.0] * keys_tried * len(AREAS) * len(GAINS) <= THRESHOLD
-        depth = len(AREAS) if len(self.images) <= _EXHAUSTIVE_UP_TO and not found else 2
+        depth = 1 if found else len(AREAS) if len(self.images) <= _EXHAUSTIVE_UP_TO else 2
         # On another background the first scores mean little, so every area gets that guess.
         repaints = product(areas[: depth if found else None], [REPAINT])
         self.try_guesses([*product(areas[:depth], GAINS[1:-1]), *repaints])

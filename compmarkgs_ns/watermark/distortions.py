@@ -12,6 +12,8 @@ from torch import Tensor
 from compmarkgs_ns.imaging import blur, to_rgb, to_ycbcr
 from compmarkgs_ns.pictures import planes_of, to_pillow
 
+SPARED = 0.45
+
 
 def recompress(image: Tensor, codec: str, quality: int, effort: int = 0) -> Tensor:
     """A round trip through "JPEG" or "WEBP", with no gradient. WebP's usual `effort` is 4."""
@@ -58,18 +60,18 @@ def random_crop(image: Tensor, random: Random, smallest_area: float) -> Tensor:
     return image[:, top : top + height, left : left + width]
 
 
-def degrade(image: Tensor, random: Random) -> Tensor:
-    """A random change of exposure, then usually one of JPEG, WebP, noise and blur."""
+def degrade(image: Tensor, random: Random, spared: float = SPARED) -> Tensor:
+    """A random change of exposure, then JPEG, WebP, noise or blur for all but the `spared`."""
     if random.random() < 0.5:
         image = image * random.uniform(0.94, 1.06)
     image = image.clamp(0, 1)
-    draw = random.random()
+    draw = random.random() * (1 - SPARED) / (1 - spared)
     if draw < 0.2:
         return compress(image, "JPEG", random.randint(40, 70))
     if draw < 0.35:
         return compress(image, "WEBP", random.randint(40, 70))
     if draw < 0.45:
         return (image + random.uniform(0.01, 0.04) * torch.randn_like(image)).clamp(0, 1)
-    if draw < 0.55:
+    if draw < 1 - SPARED:
         return blur(image, random.choice((0.7, 1.0, 1.3)))
     return image

@@ -12,7 +12,7 @@ from compmarkgs_ns.render import Rendering
 from compmarkgs_ns.render.camera import Camera
 from compmarkgs_ns.render.viewpoints import Viewpoints
 from compmarkgs_ns.scene.finished import Scene
-from compmarkgs_ns.watermark.distortions import degrade, random_crop, turn, warp
+from compmarkgs_ns.watermark.distortions import SPARED, degrade, random_crop, turn, warp
 
 MAX_PIXELS = 650_000
 """Larger scenes are marked at this size, so that a modest screenshot still holds the mark."""
@@ -27,13 +27,13 @@ class Exposure:
         camera = self.scene.viewpoints.sample(self.random).limited(MAX_PIXELS)
         return camera.zoomed(2 ** self.random.uniform(-0.25, 0.25))
 
-    def handle(self, image: Tensor) -> Tensor:
+    def handle(self, image: Tensor, spared: float = SPARED) -> Tensor:
         random = self.random
         if random.random() < 0.1:
             image = warp(image, turn(random.uniform(-0.6, 0.6)), "zeros")
         if random.random() < 0.2:
             image = random_crop(image, random, 0.4)
-        return degrade(image, random)
+        return degrade(image, random, spared)
 
 
 @torch.no_grad()
