@@ -23,7 +23,7 @@ def _busy_span(image: Tensor) -> slice:
     if lengths.max(initial=0) < 32:
         return slice(None)
     start, end = starts[4 * lengths >= lengths.max()][0], ends[4 * lengths >= lengths.max()][-1]
-    # A frame's edge is straight and runs the scene's whole width: cut it away. An object keeps room.
+    # A frame's edge runs straight across the scene: cut it away. An object keeps some room.
     edges = (image.diff(dim=1).abs().amax(0) > 6 / 255).sum(1).cpu().numpy()
     width = int((image[:, start:end].diff(dim=1).abs().amax(0) > 1.5 / 255).any(0).sum())
     straight = (edges[max(row - 6, 0) : row + 6].max() > 0.6 * width for row in (start, end))
