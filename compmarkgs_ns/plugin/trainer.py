@@ -18,6 +18,7 @@ from compmarkgs_ns.memory import keep_freed_memory
 from compmarkgs_ns.training.checkpoint import latest_checkpoint, learned_scene, read_checkpoint
 from compmarkgs_ns.training.run import Run, start
 from compmarkgs_ns.training.settings import Settings
+from compmarkgs_ns.watermark.calibration import capture_digest
 from compmarkgs_ns.watermark.request import KeyRequest
 
 LOOPBACK = "127.0.0.1"
@@ -102,7 +103,14 @@ class CompMarkGSTrainer(Trainer):
                     raise InputError(f"{name} cannot change at this point of a run")
                 setattr(saved, name, getattr(asked, name))
 
+    def setup_optimizers(self) -> Any:
+        self._start_or_resume()  # here, so that the scene exists before the viewer does
+        return super().setup_optimizers()
+
     def _load_checkpoint(self) -> None:
+        """Done already, by `_start_or_resume`."""
+
+    def _start_or_resume(self) -> None:
         model, manager, options = (
             self.pipeline.model,
             self.pipeline.datamanager,
@@ -122,6 +130,9 @@ class CompMarkGSTrainer(Trainer):
             with naming(path, LookupError, RuntimeError):
                 model.learned = learned_scene(checkpoint["pipeline"]).to(self.device)
             self._override(model.learned.settings)
+            cameras = manager.train_dataset.views, model.learned.viewpoints.cameras
+            if len({capture_digest(each) for each in cameras}) > 1:
+                raise InputError(f"{path} was trained on other cameras, or at another resolution")
         learned = model.learned
         learned.plan_key(request)
         photos = manager.training_photos(learned.settings.fag)
