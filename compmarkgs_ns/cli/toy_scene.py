@@ -23,7 +23,7 @@ _TINTS = torch.tensor([[0.75, 0.7, 0.55], [0.85, 0.45, 0.3], [0.35, 0.55, 0.8], 
 def toy_cameras(count: int, size: int) -> list[Camera]:
     K, cameras = intrinsics(size / 2 / math.tan(FIELD_OF_VIEW / 2), size, size), []
     for n in range(count):
-        turn, rise = 2.4 * n, 0.75 + 0.4 * (0.618 * n % 1)
+        turn, rise = 2.4 * n, 0.75 + 0.4 * ((0.618 * n + 0.5) % 1)
         eye = 3.2 * torch.tensor(
             [math.cos(turn) * math.cos(rise), math.sin(turn) * math.cos(rise), math.sin(rise)]
         )
