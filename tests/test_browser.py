@@ -56,7 +56,7 @@ def listening(port):
         return client.connect_ex(("127.0.0.1", port)) == 0
 
 
-def until(condition, seconds=120):
+def until(condition, seconds=90):
     deadline = time.monotonic() + seconds
     while not condition():
         assert time.monotonic() < deadline
