@@ -28,8 +28,8 @@ def _camera(handle: viser.CameraHandle, pixels: int) -> Camera:
 
 def serve(scene: Scene, port: int) -> None:
     """Until Ctrl+C."""
+    scene.render(scene.viewpoints.cameras[0].limited(1000))  # load the kernels before anyone waits
     server = viser.ViserServer(host="127.0.0.1", port=port, verbose=False)
-    server.gui.configure_theme(show_share_button=False)
     colour = server.gui.add_rgb("Background", tuple(int(255 * c) for c in scene.background))
     first, distance = scene.viewpoints.cameras[0], scene.viewpoints.distances[0]
 
