@@ -21,6 +21,8 @@ FLAGS = [
     "--disable-quic",
     "--enable-unsafe-swiftshader",
 ]
+# The window is much wider than the toy scene's photos, and nothing was trained beyond them.
+SUBJECT = {"x": 170, "y": 110, "width": 560, "height": 450}
 
 
 @pytest.fixture(scope="module")
@@ -78,7 +80,7 @@ def test_a_screenshot_of_the_cmgs_viewer_verifies(browser, golden, tmp_path):
         until(lambda: colourfulness(page) > 20)
         until(
             lambda: (
-                page.screenshot(path=tmp_path / "shot.png")
+                page.screenshot(path=tmp_path / "shot.png", clip=SUBJECT)
                 and verify([tmp_path], golden.key_path).detected
             ),
             30,
