@@ -120,13 +120,14 @@ def commands(run, folder):
     )
 
 
-keep_freed_memory()
-lego, bonsai = Run("lego"), Run("bonsai")
-print(f"{torch.get_num_threads()} threads\n")
-rasterizer([lego, bonsai])
-print_table(
-    ["Scene", "Fitting step, ms", "Marking step, ms", "Ratio"], [steps(lego), steps(bonsai)]
-)
-in_process(lego)
-with tempfile.TemporaryDirectory() as scratch:
-    commands(lego, Path(scratch))
+if __name__ == "__main__":
+    keep_freed_memory()
+    lego, bonsai = Run("lego"), Run("bonsai")
+    print(f"{torch.get_num_threads()} threads\n")
+    rasterizer([lego, bonsai])
+    print_table(
+        ["Scene", "Fitting step, ms", "Marking step, ms", "Ratio"], [steps(lego), steps(bonsai)]
+    )
+    in_process(lego)
+    with tempfile.TemporaryDirectory() as scratch:
+        commands(lego, Path(scratch))

@@ -75,7 +75,9 @@ class _ExporterModule(ModuleType):
     def _run(self) -> None:
         stock = get_args(get_args(self.Commands)[0])
         ours = Annotated[ExportCompressed, tyro.conf.subcommand(name="compmarkgs-compressed")]
-        commands: Any = tyro.conf.FlagConversionOff[Union[(*stock, ours)]]  # type: ignore[valid-type]
+        union: Any = Union
+        flags_off: Any = tyro.conf.FlagConversionOff
+        commands = flags_off[union[(*stock, ours)]]
         command = tyro.cli(commands)
         with exit_on_error():
             if isinstance(command, self.ExportGaussianSplat) and _is_our_run(command.load_config):
