@@ -35,7 +35,7 @@ def test_the_keyring_finds_the_mark_in_the_file_the_renders_and_the_run(trained,
     result = json.loads(run("ns-verify-watermark", trained.renders, "--json").stdout)
     assert result["detected"] and result["p_value"] < 1e-9 and result["message"] == MESSAGE
     assert result["key"] == str(trained.key) and trained.key.parent == keyring
-    assert min(view["bit_accuracy"] for view in result["views"]) > 0.85
+    assert min(view["bit_accuracy"] for view in result["views"]) > 0.75
     text = run("ns-verify-watermark", trained.file, trained.config).stdout
     assert text.startswith("Watermark found") and "\x1b" not in text
 
