@@ -12,7 +12,7 @@ from conftest import shared
 from compmarkgs_ns.imaging import blur, haar_dwt, matrix_blur
 from compmarkgs_ns.training.frequency import frequency_error, high_frequencies, on_high_error
 from compmarkgs_ns.training.hsv import hsv_loss, hue_masks
-from compmarkgs_ns.training.similarity import plain_ssim, ssim
+from compmarkgs_ns.training.similarity import compare, plain_compare
 from compmarkgs_ns.watermark.embedding import QuantizationDistortion
 from compmarkgs_ns.watermark.hidden import load_hidden
 
@@ -29,7 +29,7 @@ def test_embedding_adds_tanh_of_the_mark(fitted):
 def test_qdl_step_follows_the_equation_to_a_quarter():
     qdl, features = QuantizationDistortion(8), torch.randn(8, 500)
     qdl.last.weight.data.normal_()
-    exact = 1 + torch.tanh(qdl.last(qdl.first(features).relu()))
+    exact = 1 + torch.tanh(qdl.last(qdl.first(features.T).relu()).T)
     assert (qdl(features) / 4 - exact.clamp_min(0.25)).abs().max() <= 0.125 + 1e-6
     assert len(qdl(features).unique()) > 2
 
@@ -65,13 +65,17 @@ def test_dwt_agrees_with_pywavelets_and_has_gradients(shape):
     )
 
 
-@pytest.mark.parametrize("shape", [(3, 123, 75), (1, 9, 4)])
+@pytest.mark.parametrize("shape", [(3, 123, 75), (1, 9, 4), (3, 200, 130)])
 def test_fast_filters_match_their_twins(shape):
-    image, target = torch.rand(shape, requires_grad=True), blur(torch.rand(shape), 1.0)
-    torch.testing.assert_close(ssim(image, target), plain_ssim(image, target), atol=1e-4, rtol=0)
+    image, target, weights = torch.rand(shape), blur(torch.rand(shape), 1.0), (0.5, 2, 1)
+    if shape[1] == 200:  # where the two are equal, the kernel skips
+        image[:, :70], image[..., :45], image[..., 90:] = target[:, :70], target[..., :45], target[..., 90:]
+    image.requires_grad_()
+    found, expected = (measure(image, target, weights) for measure in (compare, plain_compare))
+    torch.testing.assert_close(found, expected, atol=1e-4, rtol=0)
     losses = [
-        (measure(image, target)[0] * image.numel(), (smooth(image, 2.0) * target).sum())
-        for measure, smooth in ((ssim, blur), (plain_ssim, matrix_blur))
+        (difference.loss * image.numel(), (smooth(image, 2.0) * target).sum())
+        for difference, smooth in ((found, blur), (expected, matrix_blur))
     ]
     for pair in zip(*losses, strict=True):
         torch.testing.assert_close(*pair, atol=1e-2, rtol=1e-4)

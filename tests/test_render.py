@@ -5,7 +5,8 @@ from conftest import DEVICES, shared
 from twin import plain_rasterize
 
 from compmarkgs_ns.render import rasterize
-from compmarkgs_ns.render.columns import linear, take
+from compmarkgs_ns.render.columns import plain_perceptron, take
+from compmarkgs_ns.render.perceptron_kernel import Perceptron
 
 NAMES = ("means", "quats", "scales", "opacities", "colors", "background")
 
@@ -101,12 +102,14 @@ def test_wrong_shapes_are_refused():
 
 
 @pytest.mark.parametrize("count", [0, 1, 300, 1029])
-def test_column_operations_match_torch(count):
-    inputs = [torch.randn(s, requires_grad=True) for s in ((7, 5), (7,), (5, 1029))]
-    weight, bias, columns = inputs
-    index, upstream = torch.randint(1029, (count,)), torch.randn(7, count)
-    found = linear(weight, bias, take(columns, index), relu=True)
-    expected = (weight @ columns[:, index] + bias[:, None]).relu()
-    torch.testing.assert_close(found, expected)
+@pytest.mark.parametrize(("sizes", "direct", "squashed"), [([7], 3, True), ([2, 1, 6], 0, False)])
+def test_column_operations_match_torch(count, sizes, direct, squashed):
+    shapes = (9, 8), (sum(sizes), 10 + direct), (5, 1029), (2, count)
+    first, last, columns, more = inputs = [torch.randn(s, requires_grad=True) for s in shapes]
+    index, upstream = torch.randint(1029, (count,)), torch.randn(sum(sizes), count)
+    upstream[:, 100:600] = 0  # whole panels with no gradient are skipped
+    found = torch.cat(Perceptron.apply(first, last, sizes, squashed, take(columns, index), more))
+    expected = torch.cat(plain_perceptron(first, last, [columns[:, index], more], sizes, squashed))
+    torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)
     gradients = (torch.autograd.grad(out, inputs, upstream) for out in (found, expected))
-    torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-4)
+    torch.testing.assert_close(*gradients, atol=1e-3, rtol=1e-4)

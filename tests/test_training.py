@@ -68,7 +68,7 @@ def test_masked_pixels_have_no_effect(toy_photos):
         training.fitter.photos = [
             replace(p, pixels=p.pixels.masked_fill(~mask, fill), mask=mask) for p in toy_photos
         ]
-        losses.append(training.fitter.backward(0, 0.9, None)["l1"])
+        losses.append(training.fitter.backward(0, 0.9, None)["photo"])
     assert abs(losses[0] - losses[1]) < 1e-7
 
 
@@ -122,7 +122,7 @@ def test_the_paper_preset_marks_jointly_for_a_hidden_checkpoint(toy_photos, tmp_
     learned.plan_key(
         KeyRequest("toy", str(tmp_path / "k.json"), hidden_checkpoint=str(tmp_path / "hidden.pth"))
     )
-    assert {"l1", "ssim", "rate", "hsv", "message"} <= set(finish(training)[-1])
+    assert {"photo", "rate", "hsv", "message"} <= set(finish(training)[-2])
     assert learned.scene.marks.abs().max() > 0 and learned.find_key()[1].calibration.bits == 16
     assert bake(freeze(learned, effort=0).scene()).sh.isfinite().all()
 

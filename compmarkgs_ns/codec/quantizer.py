@@ -8,12 +8,12 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
-from compmarkgs_ns.codec.symbols import REACH_STEP, Symbols
+from compmarkgs_ns.codec.symbols import REACH_STEP, Geometry, Symbols, feature_steps
 from compmarkgs_ns.render.columns import take
+from compmarkgs_ns.scene.anchors import Anchors
 from compmarkgs_ns.scene.heads import Layout
 from compmarkgs_ns.scene.trainable import AnchorScene
 from compmarkgs_ns.watermark.embedding import (
-    UNIT_LEVEL,
     QuantizationDistortion,
     embed,
     round_through,
@@ -43,6 +43,27 @@ def _snap(values: Tensor, rounding: Rounding) -> Tensor:
     return round_through(values) if rounding == "round" else values
 
 
+def _geometry(
+    scene: AnchorScene, index: Tensor | None, steps: Tensor, rounding: Rounding
+) -> Geometry:
+    rows = partial(take, index=index)
+    logits, reach = rows(scene.mask_logits), rows(scene.log_reach) / REACH_STEP
+    # The offsets absorb the rounding of their unit, so it can be coarse at no cost.
+    coarse = round_through(reach)
+    offsets = rows(scene.offsets) * (((reach - coarse) * REACH_STEP).exp() / steps[-1])[:, None]
+    return Geometry(
+        masks=(logits > 0).float() + (logits - logits.detach()),
+        reach=coarse,
+        size=_snap(rows(scene.log_size) / steps[:3], rounding),
+        offsets=_snap(offsets, rounding),
+    )
+
+
+def _features(scene: AnchorScene, index: Tensor | None, marked: bool) -> Tensor:
+    features = take(scene.features, index)
+    return embed(features, take(scene.marks, index)) if marked else features
+
+
 class Quantizer(nn.Module):
     """Holds the step sizes. Training may move each by a factor of four from its base."""
 
@@ -68,27 +89,32 @@ class Quantizer(nn.Module):
         steps: Tensor,
         *,
         rounding: Rounding,
-        feature_rounding: Rounding | None = None,
         marked: bool = True,
     ) -> Symbols:
         """The symbols of the anchors in `index`, or of all."""
-
-        rows = partial(take, index=index)
-
-        features = (
-            embed(rows(scene.features), rows(scene.marks)) if marked else rows(scene.features)
-        )
+        features = _features(scene, index, marked)
         level = self.qdl(features)
-        features = features * (UNIT_LEVEL / level) * (1 / steps[3:-1])
-        logits, reach = rows(scene.mask_logits), rows(scene.log_reach) / REACH_STEP
-        # The offsets absorb the rounding of their unit, so it can be coarse at no cost.
-        coarse = round_through(reach)
-        offsets = rows(scene.offsets) * (((reach - coarse) * REACH_STEP).exp() / steps[-1])[:, None]
-        return Symbols(
-            level=level,
-            masks=(logits > 0).float() + (logits - logits.detach()),
-            reach=coarse,
-            size=_snap(rows(scene.log_size) / steps[:3], rounding),
-            features=_snap(features, feature_rounding or rounding),
-            offsets=_snap(offsets, rounding),
-        )
+        symbols = _snap(features / feature_steps(level, steps), rounding)
+        return Symbols(level, symbols, _geometry(scene, index, steps, rounding))
+
+    def anchors(
+        self,
+        scene: AnchorScene,
+        index: Tensor | None,
+        *,
+        rounding: Rounding,
+        feature_rounding: Rounding | None = None,
+        marked: bool = True,
+    ) -> Anchors:
+        """What those symbols stand for, in half the passes over the features."""
+        steps, features = self.steps, _features(scene, index, marked)
+        if (feature_rounding := feature_rounding or rounding) != "none":
+            q = feature_steps(self.qdl(features), steps)
+            if feature_rounding == "noise":
+                error = uniform_noise(features)
+            else:
+                exact = features.detach() / q.detach()
+                error = exact.round().sub_(exact)
+            features = torch.addcmul(features, error, q)
+        geometry = _geometry(scene, index, steps, rounding)
+        return geometry.anchors(take(scene.positions, index), features, scene.voxel, steps)

@@ -17,39 +17,53 @@ def group_sizes(layout: Layout) -> list[int]:
     return [1, layout.gaussians, 3, 3, layout.features, 3 * layout.gaussians]
 
 
+def feature_steps(level: Tensor, steps: Tensor) -> Tensor:
+    """(F, N): the QDL's q. `steps` is (3 + F + 1, 1): for size, features, and all offsets."""
+    return (steps[3:-1] / UNIT_LEVEL) @ level
+
+
 @dataclass(frozen=True)
-class Symbols:
+class Geometry:
     """The last axis counts anchors. Whole numbers in a file; in training, noise stands in."""
 
-    level: Tensor
     masks: Tensor
     reach: Tensor
     size: Tensor
-    features: Tensor
     offsets: Tensor
 
-    @classmethod
-    def from_table(cls, table: Tensor, layout: Layout) -> "Symbols":
-        *rest, offsets = table.split(group_sizes(layout))
-        level, masks, reach, size, features = rest
-        return cls(level + UNIT_LEVEL, masks, reach, size, features, offsets.unflatten(0, (3, -1)))
-
-    def table(self) -> Tensor:
-        """(channels, N). The offsets of dropped Gaussians are zero."""
-        offsets = (self.offsets * self.masks.detach()).flatten(0, 1)
-        head = [self.level - UNIT_LEVEL, self.masks.detach(), self.reach, self.size]
-        return torch.cat([*head, self.features, offsets])
-
-    def anchors(self, positions: Tensor, voxel: Tensor, steps: Tensor) -> Anchors:
-        """Dequantize. `steps` is (3 + F + 1, 1): for size, features, and all offsets."""
+    def anchors(self, positions: Tensor, features: Tensor, voxel: Tensor, steps: Tensor) -> Anchors:
+        """Dequantize."""
         return Anchors(
             positions=positions,
-            features=self.features * (self.level / UNIT_LEVEL) * steps[3:-1],
+            features=features,
             reach=(self.reach * REACH_STEP).exp() * (voxel * steps[-1]),
             size=(self.size * steps[:3]).exp() * voxel,
             offsets=self.offsets,
             masks=self.masks,
         )
+
+
+@dataclass(frozen=True)
+class Symbols:
+    level: Tensor
+    features: Tensor
+    geometry: Geometry
+
+    @classmethod
+    def from_table(cls, table: Tensor, layout: Layout) -> "Symbols":
+        level, masks, reach, size, features, offsets = table.split(group_sizes(layout))
+        geometry = Geometry(masks, reach, size, offsets.unflatten(0, (3, -1)))
+        return cls(level + UNIT_LEVEL, features, geometry)
+
+    def table(self) -> Tensor:
+        """(channels, N). The offsets of dropped Gaussians are zero."""
+        geometry, masks = self.geometry, self.geometry.masks.detach()
+        head = [self.level - UNIT_LEVEL, masks, geometry.reach, geometry.size]
+        return torch.cat([*head, self.features, (geometry.offsets * masks).flatten(0, 1)])
+
+    def anchors(self, positions: Tensor, voxel: Tensor, steps: Tensor) -> Anchors:
+        features = self.features * feature_steps(self.level, steps)
+        return self.geometry.anchors(positions, features, voxel, steps)
 
 
 def coded_rows(table: Tensor, layout: Layout) -> Tensor:

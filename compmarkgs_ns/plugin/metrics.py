@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from compmarkgs_ns.imaging import psnr
-from compmarkgs_ns.training.similarity import ssim
+from compmarkgs_ns.training.similarity import compare
 
 
 @cache
@@ -21,7 +21,7 @@ def _lpips(device: torch.device) -> nn.Module | None:
 
 
 def image_metrics(image: Tensor, photo: Tensor) -> dict[str, float]:
-    metrics = {"psnr": float(psnr(image, photo)), "ssim": float(ssim(image, photo)[0])}
+    metrics = {"psnr": float(psnr(image, photo)), "ssim": 1 - float(compare(image, photo, (0, 0, 1)).loss)}
     if (lpips := _lpips(image.device)) is not None:
         metrics["lpips"] = float(lpips(image[None], photo.clamp(0, 1)[None]))
     return metrics

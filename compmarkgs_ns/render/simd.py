@@ -22,6 +22,7 @@ _FLOAT, _INT, _LONG = ir.FloatType(), ir.IntType(32), ir.IntType(64)
 _VECTOR, _INTS = ir.VectorType(_FLOAT, LANES), ir.VectorType(_INT, LANES)
 
 kernel: Any = njit(cache=True, error_model="numpy", nogil=True, forceinline=True)
+subroutine: Any = njit(cache=True, error_model="numpy", nogil=True)
 parallel_kernel: Any = njit(cache=True, error_model="numpy", nogil=True, parallel=True)
 
 

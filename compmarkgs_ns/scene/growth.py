@@ -35,6 +35,10 @@ def rearrange(
             optimizer.state[new] = state
 
 
+def _add(totals: Tensor, index: Tensor | None, values: Tensor) -> None:
+    totals.add_(values) if index is None else totals.index_add_(-1, index, values)
+
+
 class Growth(nn.Module):
     """Statistics since the last refinement, and the refinement that they lead to."""
 
@@ -58,13 +62,16 @@ class Growth(nn.Module):
         self.opacity, self.seen = (torch.zeros_like(self.pull[0]) for _ in range(2))
 
     @torch.no_grad()
-    def observe(self, visible: Tensor, opacities: Tensor, drawn: Tensor, pull: Tensor) -> None:
+    def observe(self, visible: Tensor | None, opacities: Tensor) -> None:
         """Add one view's values for the Gaussians of the `visible` anchors."""
-        shape = len(self.pull), len(visible)
-        self.pull.index_add_(1, visible, pull.view(shape))
-        self.drawn.index_add_(1, visible, drawn.view(shape).float())
-        self.opacity.index_add_(0, visible, opacities.view(shape).sum(0))
-        self.seen.index_add_(0, visible, torch.ones_like(visible, dtype=torch.float32))
+        opacity = opacities.unflatten(0, (len(self.pull), -1)).sum(0)
+        _add(self.opacity, visible, opacity)
+        _add(self.seen, visible, torch.ones_like(opacity))
+
+    @torch.no_grad()
+    def observe_pull(self, visible: Tensor | None, drawn: Tensor, pull: Tensor) -> None:
+        _add(self.pull, visible, pull.unflatten(0, (len(self.pull), -1)))
+        _add(self.drawn, visible, drawn.unflatten(0, (len(self.pull), -1)).float())
 
     def survivors(self, scene: AnchorScene) -> Tensor:
         """Which anchors stay. One that no recent view held gets the benefit of the doubt."""

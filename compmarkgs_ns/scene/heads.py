@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from compmarkgs_ns.render.columns import linear
+from compmarkgs_ns.render.columns import perceptron
 
 # The first three feature channels are a base colour, as brightness, red-blue and green-magenta.
 # They give every anchor, and so the mark, a direct hold on colour whatever the networks learn.
@@ -24,13 +24,6 @@ class Layout:
     """Let opacity and shape follow the view, as colour does. Plain splat files cannot do that."""
 
 
-class Dense(nn.Linear):
-    """A linear layer on (channels, N) columns."""
-
-    def forward(self, input: Tensor, *, relu: bool = False) -> Tensor:
-        return linear(self.weight, self.bias, input, relu=relu)
-
-
 class Heads(nn.Module):
     """Scaffold-GS's opacity, covariance and colour networks. The first two share a hidden layer."""
 
@@ -39,31 +32,32 @@ class Heads(nn.Module):
     def __init__(self, layout: Layout) -> None:
         super().__init__()
         self.layout = layout
-        self.trunk = Dense(layout.features + 3 * layout.view_dependent_shape, layout.hidden)
+        self.trunk = nn.Linear(layout.features + 3 * layout.view_dependent_shape, layout.hidden)
         self.opacity, self.scale, self.rotation = (
-            Dense(layout.hidden, width * layout.gaussians) for width in (1, 3, 4)
+            nn.Linear(layout.hidden, width * layout.gaussians) for width in (1, 3, 4)
         )
-        self.colour_trunk = Dense(layout.features + 3, layout.hidden)
-        self.colour = Dense(layout.hidden, 3 * layout.gaussians)
-        self.register_buffer("base_colour", BASE_COLOUR.clone(), persistent=False)
+        self.colour_trunk = nn.Linear(layout.features + 3, layout.hidden)
+        self.colour = nn.Linear(layout.hidden, 3 * layout.gaussians)
+        base_colour = BASE_COLOUR.repeat_interleave(layout.gaussians, 0)
+        self.register_buffer("base_colour", base_colour, persistent=False)
         with torch.no_grad():
             self.opacity.bias.fill_(0.25)
             self.rotation.bias.normal_(0, 0.5)
 
     def shapes(self, features: Tensor, directions: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Opacities (K, N) in (-1, 1), relative scales (3, K, N), and wxyz rotations (4, K, N)."""
-        inputs = torch.cat([features, directions]) if self.layout.view_dependent_shape else features
-        hidden = self.trunk(inputs, relu=True)
-        scales, quats = self.scale(hidden).sigmoid_(), self.rotation(hidden)
-        return (
-            self.opacity(hidden).tanh_(),
-            scales.unflatten(0, (3, -1)),
-            quats.unflatten(0, (4, -1)),
-        )
+        inputs = (features, directions) if self.layout.view_dependent_shape else (features,)
+        layers = self.scale, self.opacity, self.rotation
+        scales, opacities, quats = perceptron(self.trunk, layers, inputs, squashed=True)
+        return opacities.tanh(), scales.unflatten(0, (3, -1)), quats.unflatten(0, (4, -1))
 
     def colours(self, features: Tensor, directions: Tensor) -> Tensor:
         """(3, K, N), seen along the (3, N) unit `directions`."""
-        hidden = self.colour_trunk(torch.cat([features, directions]), relu=True)
-        base = torch.nn.functional.pad(self.base_colour, (0, self.layout.features - 3))
-        base = linear(base, base.new_zeros(3), features)
-        return (self.colour(hidden).unflatten(0, (3, -1)) + base[:, None]).sigmoid_()
+        (colours,) = perceptron(
+            self.colour_trunk,
+            [self.colour],
+            (features, directions),
+            direct=self.base_colour,
+            squashed=True,
+        )
+        return colours.unflatten(0, (3, -1))

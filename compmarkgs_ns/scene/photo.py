@@ -28,7 +28,7 @@ class Photo:
         planes = self.pixels.to(background.device, non_blocking=True).float().div_(255)
         if not self.has_alpha:
             return planes
-        return torch.addcmul(planes[:3], 1 - planes[3:], background[:, None, None])
+        return planes[:3].addcmul_(1 - planes[3:], background[:, None, None])
 
     def resized(self, camera: Camera) -> "Photo":
         size = camera.height, camera.width

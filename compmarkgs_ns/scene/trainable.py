@@ -10,6 +10,7 @@ from compmarkgs_ns.scene.heads import Heads, Layout
 
 GRID_BITS = 21  # three coordinates fit one int64
 GRID_LIMIT = 2 ** (GRID_BITS - 1) - 1
+MOSTLY = 0.7
 KEPT = 3.0  # a new mask's logit
 
 
@@ -69,11 +70,17 @@ class AnchorScene(nn.Module):
         return ((points - self.origin) / self.voxel).round().clamp(-GRID_LIMIT, GRID_LIMIT).int()
 
     @torch.no_grad()
-    def visible(self, camera: Camera) -> Tensor:
-        """Indices of the anchors whose Gaussians may reach the image."""
+    def visible(self, camera: Camera) -> Tensor | None:
+        """Indices of the anchors whose Gaussians may reach the image. None stands for all.
+
+        Choosing does not pay if most are in view. Nor on a GPU, which would have to stop and wait.
+        """
+        positions = self.positions
+        if positions.is_cuda or camera.sees(positions[:, ::16]).float().mean() > MOSTLY:
+            return None
         spread = (self.offsets.abs().amax(1) * self.log_reach.exp()).amax(0)
         radius = (1.5 * spread + 3 * self.log_size.amax(0).exp()) * self.voxel
-        return camera.sees(self.positions, radius).nonzero()[:, 0]
+        return camera.sees(positions, radius).nonzero()[:, 0]
 
 
 def cell_keys(cells: Tensor) -> Tensor:

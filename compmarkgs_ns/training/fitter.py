@@ -4,7 +4,6 @@ from collections.abc import Callable
 from random import Random
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from compmarkgs_ns.codec.ordering import morton_order
@@ -14,8 +13,8 @@ from compmarkgs_ns.scene.growth import rearrange
 from compmarkgs_ns.scene.photo import Photo
 from compmarkgs_ns.training.frequency import frequency_error, on_high_error
 from compmarkgs_ns.training.hsv import hsv_loss
-from compmarkgs_ns.training.rate import RateEstimate
-from compmarkgs_ns.training.similarity import ssim
+from compmarkgs_ns.training.rate import EVERY, RateEstimate
+from compmarkgs_ns.training.similarity import compare
 from compmarkgs_ns.training.state import LearnedScene
 
 LOSS_PER_MEGABYTE, VOLUME_WEIGHT = 0.001, 0.01
@@ -71,10 +70,10 @@ class Fitter:
         if photo.mask is not None:
             image = torch.where(photo.mask.to(image.device), image, target)
 
-        error, (x, y, z) = image - target, gaussians.scales
+        weights = 1 - settings.ssim_weight, settings.squared_weight, settings.ssim_weight
+        difference, (x, y, z) = compare(image, target, weights), gaussians.scales
         losses = {
-            "l1": (1 - settings.ssim_weight) * error.abs().mean(),
-            "ssim": settings.ssim_weight * (1 - ssim(image, target)[0]),
+            "photo": difference.loss,
             "volume": VOLUME_WEIGHT * (x * y * z).sum() / max(len(x), 1),
         }
         eligible: Tensor | float = 1.0
@@ -82,12 +81,13 @@ class Fitter:
             loss, error_map = frequency_error(image, frequencies.to(image.device))
             losses["frequency"] = settings.frequency_weight * loss
             eligible = on_high_error(error_map, rendering.centres, settings.fag_band)
-        if progress >= settings.schedule.rate_from:
+        if progress >= settings.schedule.rate_from and step % EVERY == 0:
             self._rate = self._rate or RateEstimate(learned)
             losses["rate"] = (
                 settings.rate
                 * LOSS_PER_MEGABYTE
-                * self._rate.megabytes(step, rounding, marked=marked)
+                * EVERY
+                * self._rate.megabytes(step // EVERY, rounding, marked=marked)
             )
         if message_loss is not None:
             losses["message"] = message_loss(image)
@@ -95,10 +95,10 @@ class Fitter:
                 losses["hsv"] = settings.hsv_weight * hsv_loss(image, target)
 
         torch.stack(list(losses.values())).sum().backward()
-        learned.photo_error.lerp_(F.mse_loss(image.detach(), target), 0.02)
-        learned.growth.observe(
-            visible, gaussians.opacities, rendering.drawn, rendering.pull() * eligible
-        )
+        learned.photo_error.lerp_(difference.mean_square, 0.02)
+        learned.growth.observe(visible, gaussians.opacities)
+        if progress < settings.schedule.growth[1]:
+            learned.growth.observe_pull(visible, rendering.drawn, rendering.pull() * eligible)
         return {name: loss.detach() for name, loss in losses.items()}
 
     @torch.no_grad()

@@ -1,7 +1,6 @@
 """From a trained scene to the integers of a file."""
 
 import copy
-from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -56,8 +55,8 @@ def freeze(
     if not layout.view_dependent_shape:  # a Gaussian that never shows needs no offset
         anchors = symbols.anchors(scene.positions, scene.voxel, steps)
         shown = scene.heads.shapes(anchors.features, anchors.positions)[0] > 1 / 255
-        symbols = replace(symbols, masks=symbols.masks * shown)
-    kept = symbols.masks.amax(0).nonzero()[:, 0]
+        symbols.geometry.masks.mul_(shown)
+    kept = symbols.geometry.masks.amax(0).nonzero()[:, 0]
     kept = kept[ordering.morton_order(scene.cells[:, kept])]
     table, corner = symbols.table()[:, kept], ordering.corner(scene.cells[:, kept])
     if (table.abs() >= MAX_SYMBOL).any():

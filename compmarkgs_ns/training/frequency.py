@@ -5,7 +5,7 @@ from functools import lru_cache
 import torch
 from torch import Tensor
 
-from compmarkgs_ns.training.similarity import ssim
+from compmarkgs_ns.training.similarity import compare
 
 CUTOFF = 0.06
 """Of the Gaussian high-pass, in cycles a pixel."""
@@ -30,8 +30,8 @@ def high_frequencies(image: Tensor) -> Tensor:
 def frequency_error(image: Tensor, photo_frequencies: Tensor) -> tuple[Tensor, Tensor]:
     """L_freq and the (H, W) error map that it is the mean of: 1 - SSIM of the high frequencies."""
     # Centred on grey, or SSIM's brightness term would divide noise by noise.
-    mean, score = ssim(high_frequencies(image) + 0.5, photo_frequencies.float() + 0.5)
-    return 1 - mean, 1 - score[0]
+    found = compare(high_frequencies(image) + 0.5, photo_frequencies.float() + 0.5, (0, 0, 1))
+    return found.loss, found.dissimilarity[0]
 
 
 def on_high_error(error: Tensor, centres: Tensor, band: tuple[float, float]) -> Tensor:

@@ -8,7 +8,7 @@ from compmarkgs_ns.codec.context import ContextModel
 from compmarkgs_ns.codec.quantizer import Rounding
 from compmarkgs_ns.training.state import LearnedScene
 
-BATCH, POSITION_BITS = 1536, 6
+EVERY, BATCH, POSITION_BITS = 2, 2048, 6
 _BITS_PER_MEGABYTE = 8e6
 
 

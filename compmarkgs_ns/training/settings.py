@@ -87,6 +87,8 @@ class Settings:
     base_steps: tuple[float, float, float] = (0.15, 0.3, 0.1)
     """Quantization steps for log size, features and offsets."""
     ssim_weight: float = 0.2
+    squared_weight: float = 0.0
+    """Of the squared error, beside L1 and SSIM."""
     hsv_weight: float = 0.6
     frequency_weight: float = 0.1
     schedule: Schedule = field(default_factory=Schedule)

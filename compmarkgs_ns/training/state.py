@@ -11,7 +11,6 @@ from torch import Tensor, nn
 from compmarkgs_ns.codec.context import ContextModel
 from compmarkgs_ns.codec.quantizer import Quantizer, Rounding
 from compmarkgs_ns.errors import InputError
-from compmarkgs_ns.render.columns import take
 from compmarkgs_ns.render.stored import Sizing, StoredView, load_views, store_views
 from compmarkgs_ns.render.viewpoints import Viewpoints
 from compmarkgs_ns.scene.anchors import Anchors
@@ -108,11 +107,9 @@ class LearnedScene(nn.Module):
         marked: bool = True,
     ) -> Anchors:
         """The anchors in `index`, or all, as a decoder would have them."""
-        scene, steps = self.scene, self.quantizer.steps
-        symbols = self.quantizer(
-            scene, index, steps, rounding=rounding, feature_rounding=feature_rounding, marked=marked
+        return self.quantizer.anchors(
+            self.scene, index, rounding=rounding, feature_rounding=feature_rounding, marked=marked
         )
-        return symbols.anchors(take(scene.positions, index), scene.voxel, steps)
 
     @torch.no_grad()
     def finished(self, *, marked: bool = True, rounding: Rounding = "round") -> Scene:

@@ -1,9 +1,8 @@
 """Where the mark lives, and the layer that makes it survive quantization."""
 
-import torch
 from torch import Tensor, nn
 
-from compmarkgs_ns.scene.heads import Dense
+from compmarkgs_ns.render.columns import perceptron
 
 LEVELS = 8
 UNIT_LEVEL = LEVELS // 2
@@ -28,11 +27,12 @@ class QuantizationDistortion(nn.Module):
 
     def __init__(self, features: int) -> None:
         super().__init__()
-        self.first, self.last = Dense(features, 8), Dense(8, 1)
+        self.first, self.last = nn.Linear(features, 8), nn.Linear(8, 1)
         nn.init.zeros_(self.last.weight)
         nn.init.zeros_(self.last.bias)
 
     def forward(self, marked: Tensor) -> Tensor:
         """(1, N) levels, from 1 to LEVELS; q = Q0 * level / UNIT_LEVEL."""
-        level = UNIT_LEVEL * (1 + torch.tanh(self.last(self.first(marked.detach(), relu=True))))
+        (output,) = perceptron(self.first, [self.last], [marked.detach()])
+        level = UNIT_LEVEL * (1 + output.tanh())
         return level.detach().round().clamp_min(1) + (level - level.detach())
