@@ -2,11 +2,14 @@
 
 import json
 import subprocess
+import sys
 import sysconfig
-import time
+import timeit
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from statistics import median
+from typing import NamedTuple
 
 import torch
 
@@ -21,16 +24,39 @@ from compmarkgs_ns.watermark.keys import load_key
 ROOT = Path(__file__).resolve().parents[1]
 SHARED, RUNS = ROOT.parent / "shared", ROOT / "benchmark-runs"
 SCENES = ("lego", "chair", "fern", "room", "bonsai")
+# A child's peak memory starts from its parent's, so a small process stands between.
+LAUNCHER = """
+import resource, subprocess, sys, time
+start, status = time.perf_counter(), subprocess.call(sys.argv[1:])
+peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
+print("", time.perf_counter() - start, peak, file=sys.stderr)
+sys.exit(status)
+"""
+
+
+class Ended(NamedTuple):
+    output: str
+    seconds: float
+    gigabytes: float
+    """The most memory that it held."""
 
 
 def command(name, *arguments, statuses=(0,)):
-    """Run one of the installed commands, and return its output and the seconds it took."""
-    start = time.perf_counter()
-    words = [Path(sysconfig.get_path("scripts"), name), *map(str, arguments)]
-    done = subprocess.run(words, capture_output=True, text=True, stdin=subprocess.DEVNULL)
+    """Run one of the installed commands."""
+    words = [sys.executable, "-Sc", LAUNCHER, Path(sysconfig.get_path("scripts"), name)]
+    done = subprocess.run(
+        [*words, *map(str, arguments)], capture_output=True, text=True, stdin=subprocess.DEVNULL
+    )
     if done.returncode not in statuses:
         raise SystemExit(f"{name} {arguments} failed:\n{done.stdout[-1000:]}{done.stderr[-3000:]}")
-    return done.stdout, time.perf_counter() - start
+    took, kibibytes = map(float, done.stderr.split()[-2:])
+    return Ended(done.stdout, took, kibibytes * 1024 / 1e9)
+
+
+def seconds(action, repeats=5):
+    """The median, after a warm-up."""
+    action()
+    return median(timeit.repeat(action, number=1, repeat=repeats))
 
 
 def print_table(header, rows):
@@ -76,8 +102,8 @@ class Run:
             keep = "--save-only-latest-checkpoint", "False", "--steps-per-save", "100000"
             data = "--data", SHARED / "data" / self.name, "--pipeline.model.key-file", self.key_path
             keep += ("--max-num-iterations", self.steps or PRESETS[self.preset][0])
-            seconds = command("ns-train", self.preset, *data, *place, *keep, *self.flags)[1]
-            record.write_text(json.dumps({"seconds": seconds, "threads": torch.get_num_threads()}))
+            took = command("ns-train", self.preset, *data, *place, *keep, *self.flags).seconds
+            record.write_text(json.dumps({"seconds": took, "threads": torch.get_num_threads()}))
         return self.folder / "config.yml"
 
     @cached_property

@@ -1,36 +1,25 @@
-"""What a user waits for. Run it on an idle machine."""
+"""What a user waits for, but for training: see steps.py and scaling.py. Use an idle machine."""
 
+import subprocess
 import sys
 import tempfile
-import time
 from dataclasses import replace
 from pathlib import Path
-from statistics import median
 
+import av
 import numpy as np
 import torch
-from runs import SHARED, Run, command, print_table
+from leaks import record
+from runs import SHARED, Run, command, print_table, seconds
 
 from compmarkgs_ns.codec.coded import CodedScene
 from compmarkgs_ns.memory import keep_freed_memory
-from compmarkgs_ns.pictures import save_png
+from compmarkgs_ns.pictures import save_png, to_pillow
 from compmarkgs_ns.render import rasterize
 from compmarkgs_ns.scene.splats import bake
-from compmarkgs_ns.training.marker import Marker
-from compmarkgs_ns.training.run import Run as Training
 
 sys.path.append(str(SHARED))
 import baseline
-
-
-def seconds(action, repeats=5):
-    """The median, after a warm-up."""
-    times = []
-    for _ in range(repeats + 1):
-        start = time.perf_counter()
-        action()
-        times.append(time.perf_counter() - start)
-    return median(times[1:])
 
 
 def workload(run):
@@ -55,21 +44,6 @@ def rasterizer(runs):
     print_table(["Workload", "Gaussians", "Baseline, ms", "Ours, ms", "Ratio"], rows)
 
 
-def steps(run):
-    learned = run.checkpoint()
-    learned.settings.watermark = False
-    training, marker = Training(learned, run.photos), Marker(learned, run.key)
-
-    def fit():
-        learned.progress.done = training.mark_start - 30
-        for _ in range(20):
-            training.step()
-
-    plain = seconds(fit, 2) / 20
-    marking = seconds(lambda: [marker.step(training.optimizer, n, 100) for n in range(20)], 2) / 20
-    return [run.name, 1e3 * plain, 1e3 * marking, marking / plain]
-
-
 def tiled(coded, count):
     """Copies of a scene side by side, far enough apart to stay in Morton order."""
     copies, side = -(-count // coded.cells.shape[1]), 1 << int(coded.cells.max()).bit_length()
@@ -77,47 +51,71 @@ def tiled(coded, count):
     return replace(coded, cells=cells[:, :count], table=np.tile(coded.table, copies)[:, :count])
 
 
-def in_process(run):
-    rows, camera = [], run.photos[0].camera.resized(800, 800)
-    for coded, repeats in (
-        (run.coded, 3),
-        (tiled(run.coded, 50_000), 1),
-        (tiled(run.coded, 500_000), 1),
-    ):
-        data, count = coded.encode(), coded.cells.shape[1]
-        rows.append([f"Encode {count:,} anchors", seconds(coded.encode, repeats)])
-        rows.append(
-            [
-                f"Decode {count:,} anchors",
-                seconds(lambda d=data: CodedScene.decode(d).scene(), repeats),
-            ]
-        )
-    rows.append(["Render at 800x800", f"{seconds(lambda: run.scene.render(camera), 21):.3f}"])
-    rows.append(["Bake to plain splats", seconds(lambda: bake(run.scene), 1)])
-    print_table([f"In process, {run.name}", "Seconds"], rows)
+def in_process(coded, camera, repeats):
+    data, scene = coded.encode(), coded.scene()
+    actions = coded.encode, lambda: CodedScene.decode(data).scene(), lambda: bake(scene)
+    drawing = seconds(lambda: to_pillow(scene.render(camera).image), 4 * repeats + 1)
+    return [coded.cells.shape[1], *(seconds(a, repeats) for a in actions), round(1e3 * drawing)]
 
 
-def commands(run, folder):
-    save_png(run.renders()[0], folder / "shot.png")
-    verify, decode = (
-        ("ns-verify-watermark", "--key", run.key_path),
-        ("ns-decode-compmarkgs", run.file),
-    )
-    export = "--load-config", run.config, "--output-dir", folder
+def repeated(short, long, times):
+    """A video, many times over."""
+    with av.open(short) as source, av.open(long, "w") as target:
+        stream = target.add_stream_from_template(source.streams.video[0])
+        packets, length = [p for p in source.demux() if p.size], source.streams.video[0].duration
+        for n in range(times):
+            for packet in packets:
+                copy = av.Packet(bytes(packet))
+                copy.stream, copy.time_base = stream, packet.time_base
+                copy.pts, copy.dts = packet.pts + n * length, packet.dts + n * length
+                copy.is_keyframe = packet.is_keyframe
+                target.mux(copy)
+
+
+def commands(run, large, folder):
+    for n, image in enumerate(run.renders()):
+        save_png(image, folder / "shots" / f"{n}.png")
+    save_png(run.scene.render(run.photos[0].camera.scaled(7.5)).image, folder / "large.png")
+    record(run, folder / "short.mp4")
+    repeated(folder / "short.mp4", folder / "long.mp4", 120)
+    (folder / "large.cmgs").write_bytes(large.encode())
+    verify, decode = ("ns-verify-watermark", "--key", run.key_path), "ns-decode-compmarkgs"
+    config = "--load-config", run.config
+    export = *config, "--output-dir", folder
     cases = {
-        "ns-verify-watermark --help": (verify[0], "--help"),
-        "ns-decode-compmarkgs --help": (decode[0], "--help"),
-        "ns-export compmarkgs-compressed": ("ns-export", "compmarkgs-compressed", *export),
-        "ns-decode-compmarkgs --renders": (*decode, "--renders", folder),
-        "ns-decode-compmarkgs --output, PLY": (*decode, "--output", folder / "a.ply"),
-        "ns-verify-watermark, one image": (*verify, folder / "shot.png"),
-        "ns-verify-watermark, .cmgs": (*verify, run.file),
-        "ns-verify-watermark, PLY": (*verify, folder / "a.ply"),
+        "`ns-verify-watermark --help`": (verify[0], "--help"),
+        "`ns-decode-compmarkgs --help`": (decode, "--help"),
+        "`ns-eval`": ("ns-eval", *config, "--output-path", folder / "eval.json"),
+        "`ns-export compmarkgs-compressed`": ("ns-export", "compmarkgs-compressed", *export),
+        "`ns-export gaussian-splat`": ("ns-export", "gaussian-splat", *export),
+        "Decode to 12 renders": (decode, run.file, "--renders", folder),
+        "Decode to SPZ": (decode, run.file, "--output", folder / "a.spz"),
+        "Decode 500,000 anchors, `--info`": (decode, folder / "large.cmgs"),
+        "Verify one image": (*verify, folder / "shots" / "0.png"),
+        "Verify one image of 9 megapixels": (*verify, folder / "large.png"),
+        "Verify 25 images": (*verify, folder / "shots"),
+        "Verify 5 seconds of video": (*verify, folder / "short.mp4"),
+        "Verify 10 minutes of video": (*verify, folder / "long.mp4"),
+        "Verify the `.cmgs`": (*verify, run.file),
+        "Verify the run": (*verify, run.config),
+        "Verify the PLY": (*verify, folder / "splat.ply"),
+        "Verify the SPZ": (*verify, folder / "a.spz"),
     }
-    print_table(
-        [f"Whole process, {run.name}", "Seconds"],
-        [[label, command(*words)[1]] for label, words in cases.items()],
-    )
+    ended = {label: command(*words) for label, words in cases.items()}
+    rows = [[label, f"{end.seconds:.1f}", end.gigabytes] for label, end in ended.items()]
+    print_table([f"Whole process, {run.name}", "Seconds", "GB"], rows)
+
+
+def cost_to_nerfstudio():
+    """`ns-train --help` with our presets, and with plugin discovery finding none."""
+    hide = "import nerfstudio.plugins.registry as r; r.discover_methods = lambda: ({}, {})"
+    start = "from nerfstudio.scripts.train import entrypoint; entrypoint()"
+
+    def took(code):
+        words = [sys.executable, "-c", code, "--help"]
+        return seconds(lambda: subprocess.run(words, check=True, capture_output=True), 3)
+
+    print(f"ns-train --help: {took(start):.2f} s, and {took(f'{hide}; {start}'):.2f} s without us")
 
 
 if __name__ == "__main__":
@@ -125,9 +123,10 @@ if __name__ == "__main__":
     lego, bonsai = Run("lego"), Run("bonsai")
     print(f"{torch.get_num_threads()} threads\n")
     rasterizer([lego, bonsai])
-    print_table(
-        ["Scene", "Fitting step, ms", "Marking step, ms", "Ratio"], [steps(lego), steps(bonsai)]
-    )
-    in_process(lego)
+    camera, large = lego.photos[0].camera.resized(800, 800), tiled(lego.coded, 500_000)
+    sizes = (lego.coded, 3), (tiled(lego.coded, 50_000), 3), (large, 1)
+    header = "Anchors", "Encode, s", "Decode, s", "Bake, s", "A viewer's frame at 800x800, ms"
+    print_table(header, [in_process(coded, camera, repeats) for coded, repeats in sizes])
     with tempfile.TemporaryDirectory() as scratch:
-        commands(lego, Path(scratch))
+        commands(lego, large, Path(scratch))
+    cost_to_nerfstudio()

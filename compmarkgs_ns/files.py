@@ -10,6 +10,14 @@ from typing import BinaryIO
 from compmarkgs_ns.errors import InputError
 
 
+def _publish_new(partial: Path, path: Path) -> None:
+    try:
+        os.link(partial, path)
+    except OSError:  # FAT and some network drives have no links: claim the name, then fill it
+        path.touch(exist_ok=False)
+        partial.replace(path)
+
+
 @contextmanager
 def atomic_write(
     path: Path, *, replace: bool = True, mode: int = 0o666, scratch: Path | None = None
@@ -28,7 +36,7 @@ def atomic_write(
             yield file
             file.flush()
             os.fsync(file.fileno())
-        (os.replace if replace else os.link)(partial, path)
+        (os.replace if replace else _publish_new)(partial, path)
     finally:
         partial.unlink(missing_ok=True)
 

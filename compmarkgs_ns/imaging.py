@@ -39,7 +39,8 @@ def _gaussian_matrix(size: int, sigma: float, device: torch.device) -> Tensor:
     taps = _gaussian(sigma)
     source = (torch.arange(size)[:, None] + torch.arange(len(taps)) - len(taps) // 2) % (2 * size)
     mirrored = torch.minimum(source, 2 * size - 1 - source)
-    return torch.zeros(size, size).scatter_add_(1, mirrored, taps.expand(size, -1)).to(device)
+    matrix = torch.zeros(size, size).scatter_add_(1, mirrored, taps.expand(size, -1))
+    return matrix.to(device, non_blocking=True)
 
 
 def matrix_blur(image: Tensor, sigma: float) -> Tensor:
@@ -65,7 +66,7 @@ class _Blur(torch.autograd.Function):
 
 def blur(image: Tensor, sigma: float) -> Tensor:
     """Gaussian blur, with mirrored borders."""
-    return matrix_blur(image, sigma) if image.is_cuda else _Blur.apply(image, sigma)
+    return _Blur.apply(image, sigma) if image.is_cpu else matrix_blur(image, sigma)
 
 
 def resize(image: Tensor, height: int, width: int) -> Tensor:
@@ -75,14 +76,40 @@ def resize(image: Tensor, height: int, width: int) -> Tensor:
     return F.interpolate(image[None], (height, width), mode="bilinear", antialias=True)[0]
 
 
+class _Halve(torch.autograd.Function):
+    """Several times faster on a CPU than avg_pool2d."""
+
+    @staticmethod
+    def forward(ctx: Any, image: Tensor) -> Tensor:
+        rows = image[..., ::2, :] + image[..., 1::2, :]
+        return (rows[..., ::2] + rows[..., 1::2]).mul_(0.25)
+
+    @staticmethod
+    def backward(ctx: Any, *upstream: Any) -> Any:
+        quarter = 0.25 * upstream[0]
+        rows = torch.view_as_real(torch.complex(quarter, quarter)).flatten(-2)
+        return torch.stack([rows, rows], -2).flatten(-3, -2)
+
+
+def _even(image: Tensor) -> Tensor:
+    """With its last row and column repeated if need be."""
+    right, bottom = image.shape[-1] % 2, image.shape[-2] % 2
+    return F.pad(image, (0, right, 0, bottom), mode="replicate") if right or bottom else image
+
+
+def halve(image: Tensor) -> Tensor:
+    """The mean of each 2x2 block."""
+    return _Halve.apply(_even(image))
+
+
 def haar_ll(image: Tensor) -> Tensor:
     """The LL band of `haar_dwt`, without the cost of the other three."""
-    return 2 * F.avg_pool2d(image, 2, ceil_mode=True)
+    return 2 * halve(image)
 
 
 def haar_dwt(image: Tensor) -> tuple[Tensor, tuple[Tensor, Tensor, Tensor]]:
     """One level of the Haar transform, laid out and signed as `pywt.dwt2` has it."""
-    even = F.pad(image, (0, image.shape[-1] % 2, 0, image.shape[-2] % 2), mode="replicate")
+    even = _even(image)
     a, b, c, d = (even[..., row::2, column::2] for row in (0, 1) for column in (0, 1))
     return haar_ll(image), ((a + b - c - d) / 2, (a - b + c - d) / 2, (a - b - c + d) / 2)
 

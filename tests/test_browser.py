@@ -10,7 +10,7 @@ from contextlib import contextmanager
 
 import numpy as np
 import pytest
-from conftest import script
+from conftest import script, training_arguments
 from PIL import Image
 
 from compmarkgs_ns.api import verify
@@ -75,6 +75,10 @@ def colourfulness(page):
     return np.ptp(canvas(page), axis=2).mean()
 
 
+def readings(page):
+    return [box.input_value() for box in page.locator("input:disabled").all()]
+
+
 def test_a_screenshot_of_the_cmgs_viewer_verifies(browser, golden, tmp_path):
     with serving(browser, "ns-decode-compmarkgs", golden.file, "--view", "--port") as page:
         until(lambda: colourfulness(page) > 20)
@@ -91,17 +95,23 @@ def test_ns_viewer_shows_the_scene_the_accuracy_and_the_mark(browser, trained, t
     with serving(
         browser, "ns-viewer", "--load-config", trained.config, "--viewer.websocket-port"
     ) as page:
-        until(
-            lambda: any(
-                box.input_value().endswith("%") for box in page.locator("input:disabled").all()
-            )
-        )
+        until(lambda: any(reading.endswith("%") for reading in readings(page)))
         for choice in ("Mark, 8 times as strong", "FAG error at nearest photo"):
             before = canvas(page)
             page.locator("input[value^=Scene]:visible, input[value^=Mark]:visible").click()
             page.get_by_role("option", name=choice).click()
             until(lambda before=before: abs(canvas(page) - before).mean() > 10)
             page.screenshot(path=tmp_path / f"{choice[:3]}.png")
+
+
+def test_the_viewer_is_live_during_training(browser, toy_folder, tmp_path):
+    arguments = training_arguments(toy_folder, tmp_path, "live", 50_000)
+    with serving(browser, "ns-train", *arguments, "--viewer.websocket-port") as page:
+        until(lambda: any("no mark" in reading for reading in readings(page)))
+        until(lambda: colourfulness(page) > 5)
+        before = canvas(page)
+        until(lambda: abs(canvas(page) - before).mean() > 0.2)
+        page.screenshot(path=tmp_path / "live.png")
 
 
 def test_ns_viewer_works_without_the_key(browser, trained, tmp_path):
@@ -116,11 +126,7 @@ def test_ns_viewer_works_without_the_key(browser, trained, tmp_path):
             "--viewer.websocket-port",
             env=environment,
         ) as page:
-            until(
-                lambda: any(
-                    "no key" in box.input_value() for box in page.locator("input:disabled").all()
-                )
-            )
+            until(lambda: any("no key" in reading for reading in readings(page)))
             until(lambda: colourfulness(page) > 5)
     finally:
         hidden.rename(trained.key)

@@ -9,12 +9,15 @@ import pywt
 import torch
 from conftest import shared
 
-from compmarkgs_ns.imaging import blur, haar_dwt, matrix_blur
+from compmarkgs_ns.imaging import blur, haar_dwt, haar_ll, matrix_blur
 from compmarkgs_ns.training.frequency import frequency_error, high_frequencies, on_high_error
-from compmarkgs_ns.training.hsv import hsv_loss, hue_masks
+from compmarkgs_ns.training.hsv import hsv_loss
 from compmarkgs_ns.training.similarity import compare, plain_compare
+from compmarkgs_ns.watermark.carrier_kernel import Products
+from compmarkgs_ns.watermark.decoders import SHIPPED, load_decoder
 from compmarkgs_ns.watermark.embedding import QuantizationDistortion
 from compmarkgs_ns.watermark.hidden import load_hidden
+from compmarkgs_ns.watermark.network import plain_products
 
 
 def test_embedding_adds_tanh_of_the_mark(fitted):
@@ -69,7 +72,11 @@ def test_dwt_agrees_with_pywavelets_and_has_gradients(shape):
 def test_fast_filters_match_their_twins(shape):
     image, target, weights = torch.rand(shape), blur(torch.rand(shape), 1.0), (0.5, 2, 1)
     if shape[1] == 200:  # where the two are equal, the kernel skips
-        image[:, :70], image[..., :45], image[..., 90:] = target[:, :70], target[..., :45], target[..., 90:]
+        image[:, :70], image[..., :45], image[..., 90:] = (
+            target[:, :70],
+            target[..., :45],
+            target[..., 90:],
+        )
     image.requires_grad_()
     found, expected = (measure(image, target, weights) for measure in (compare, plain_compare))
     torch.testing.assert_close(found, expected, atol=1e-4, rtol=0)
@@ -82,6 +89,17 @@ def test_fast_filters_match_their_twins(shape):
         torch.testing.assert_close(
             *(torch.autograd.grad(x, image) for x in pair), atol=1e-3, rtol=1e-3
         )
+
+
+def test_the_decoder_reads_the_same_while_marking(golden):
+    network = load_decoder(SHIPPED, torch.device("cpu"))
+    found = network.analyse(haar_ll(golden.images[0].clone().requires_grad_()))[0]
+    inputs = residual, _, _ = found.residual.flatten(1), found.context.flatten(1), found.waves
+    fast, plain = Products.apply(*inputs), plain_products(*inputs)
+    torch.testing.assert_close(fast, plain, atol=1e-4 * float(plain.detach().std()), rtol=1e-4)
+    upstream = torch.randn_like(plain)
+    gradients = (torch.autograd.grad(out, residual, upstream) for out in (fast, plain))
+    torch.testing.assert_close(*gradients, atol=1e-3, rtol=0)
 
 
 def test_high_pass_removes_slow_waves_and_keeps_fast_ones():
@@ -110,9 +128,8 @@ def test_hsv_loss_follows_its_definition():
     masks = torch.stack(
         [(sector == n) & (saturation >= 0.2) & (value >= 0.2) for n in range(3)]
     ).view(3, 20, 20)
-    assert torch.equal(hue_masks(target), masks)
     expected = torch.stack([((image - target).square() * mask).mean() for mask in masks]).mean()
-    torch.testing.assert_close(hsv_loss(image, target), expected)
+    torch.testing.assert_close(hsv_loss((image - target).square(), target), expected)
 
 
 def test_hidden_reproduces_the_published_decoder():

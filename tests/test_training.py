@@ -101,7 +101,7 @@ def test_qdl_off_leaves_the_features_unperturbed(toy_photos, monkeypatch):
     for on in (True, False):
         shapes.clear()
         training = new_run(toy_photos, 100, qdl=on)
-        training.fitter.backward(0, 0.17, None)
+        training.fitter.backward(1, 0.27, None)
         assert (training.learned.scene.layout.features in shapes) == on
 
 
@@ -111,7 +111,7 @@ def test_a_short_run_ends_marked_and_exports(toy_photos, tmp_path, device):
     finish(training)
     learned = training.learned
     export = export_compressed(learned, run_key(learned)[1], tmp_path / "scene.cmgs")
-    assert export.match.detected and export.fidelity > 45
+    assert export.match.detected and export.cost is None
 
 
 def test_the_paper_preset_marks_jointly_for_a_hidden_checkpoint(toy_photos, tmp_path):
@@ -161,4 +161,4 @@ def test_a_target_size_is_met_and_its_cost_is_reported(fitted, tmp_path):
         fitted, None, tmp_path / "small.cmgs", megabytes=0.8 * full.size / 1e6
     )
     assert 0.75 * full.size < small.path.stat().st_size <= 0.8 * full.size
-    assert small.estimated_loss > full.estimated_loss >= 0
+    assert small.cost.estimated_loss > 0 and 25 < small.cost.fidelity < 60 and full.cost is None

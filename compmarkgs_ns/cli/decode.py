@@ -8,32 +8,30 @@ import tyro
 from compmarkgs_ns.errors import InputError, exit_on_error, naming, printable
 
 if TYPE_CHECKING:
+    from compmarkgs_ns.codec.coded import CodedScene
     from compmarkgs_ns.render.camera import Camera
     from compmarkgs_ns.render.stored import Sizing
     from compmarkgs_ns.scene.finished import Scene
 
 
-def _print_info(file: Path) -> None:
+def _print_info(data: bytes, coded: "CodedScene") -> None:
     from compmarkgs_ns.codec import container
-    from compmarkgs_ns.codec.coded import CodedScene
 
-    data = container.read(file)
-    with naming(file):
-        (anchors, about, sections), coded = container.unpack(data), CodedScene.decode(data)
-    print(
-        f"Format version: {container.VERSION}\nContext model: {about.context}\nAnchors: {anchors}"
-    )
-    print(
-        "Gaussians: "
-        f"{coded.table[1 : 1 + about.gaussians].sum()}\nFeature channels: {about.features}"
-    )
-    print(f"Viewpoints: {len(about.views)}\nBytes: {len(data)}")
-    sizes = {
-        "header": container.HEADER.size,
-        **{name: len(part) for name, part in sections.items()},
-        "checksum": 4,
+    anchors, about, sections = container.unpack(data)
+    facts = {
+        "Format version": container.VERSION,
+        "Context model": about.context,
+        "Anchors": anchors,
+        "Gaussians": coded.table[1 : 1 + about.gaussians].sum(),
+        "Feature channels": about.features,
+        "Viewpoints": len(about.views),
+        "Bytes": len(data),
     }
-    print("\n".join(f"  {name:12}{size:>10}" for name, size in sizes.items()))
+    lengths = {name: len(part) for name, part in sections.items()}
+    for name, value in facts.items():
+        print(f"{name}: {value}")
+    for name, length in {"header": container.HEADER.size, **lengths, "checksum": 4}.items():
+        print(f"  {name:12}{length:>10}")
 
 
 def _cameras(scene: "Scene", sizing: "Sizing", data: Path | None) -> dict[str, "Camera"]:
@@ -86,13 +84,14 @@ def main(
             raise InputError(f"{output}: the output's name must end in .ply or .spz")
         if data is not None and renders is None:
             raise InputError("--data goes with --renders")
-        if info or not (output or renders or view):
-            _print_info(file)
-        if not (output or renders or view):
-            return
-        from compmarkgs_ns.codec.coded import read_coded
+        from compmarkgs_ns.codec import container
+        from compmarkgs_ns.codec.coded import CodedScene
 
-        coded = read_coded(file)
+        stored = container.read(file)
+        with naming(file):
+            coded = CodedScene.decode(stored)
+        if info or not (output or renders or view):
+            _print_info(stored, coded)
         scene = coded.scene()
         if output is not None:
             from compmarkgs_ns.codec.splat_files import write_splats

@@ -38,24 +38,26 @@ def _grain(points: Tensor) -> Tensor:
     return 0.7 + 0.25 * torch.tanh(12 * level) + 0.5 * level
 
 
-def photograph(camera: Camera) -> Tensor:
-    """Ray-trace the scene: (3, H, W)."""
-    fine = camera.scaled(2)
+def trace(camera: Camera) -> tuple[Tensor, Tensor]:
+    """The (H, W, 3) points that its pixels see, and their colours."""
     y, x = torch.meshgrid(
-        torch.arange(fine.height) + 0.5, torch.arange(fine.width) + 0.5, indexing="ij"
+        torch.arange(camera.height) + 0.5, torch.arange(camera.width) + 0.5, indexing="ij"
     )
     rays = F.normalize(
-        torch.stack([x, y, torch.ones_like(x)], -1) @ fine.K.inverse().T @ fine.rotation, dim=-1
+        torch.stack([x, y, torch.ones_like(x)], -1) @ camera.K.inverse().T @ camera.rotation, dim=-1
     )
-    offsets = _BALLS[:, :3] - fine.eye
+    offsets = _BALLS[:, :3] - camera.eye
     along = rays @ offsets.T
     depths = along - (along**2 - offsets.square().sum(1) + _BALLS[:, 3] ** 2).sqrt()
     depth, ball = depths.nan_to_num(20).min(-1)
-    points = fine.eye + rays * depth[..., None]
+    points = camera.eye + rays * depth[..., None]
     light = 0.75 + 0.25 * F.normalize(points - _BALLS[ball, :3], dim=-1)[..., 2:]
-    return resize(
-        (_TINTS[ball] * _grain(points) * light).permute(2, 0, 1), camera.height, camera.width
-    )
+    return points, _TINTS[ball] * _grain(points) * light
+
+
+def photograph(camera: Camera) -> Tensor:
+    """(3, H, W)"""
+    return resize(trace(camera.scaled(2))[1].permute(2, 0, 1), camera.height, camera.width)
 
 
 def write_toy_scene(folder: Path, count: int = 32, size: int = 192) -> None:

@@ -13,11 +13,11 @@ from compmarkgs_ns.watermark.keyring import beside, keep
 
 def _describe(export: Export) -> Iterator[str]:
     yield f"Wrote {export.path}: {export.size / 1e6:.3f} MB."
-    if export.coarsening > 1:
+    if cost := export.cost:
         yield (
-            f"  To fit, steps are {export.coarsening:.2f} times as coarse. That costs "
-            f"about {export.estimated_loss:.2f} dB: "
-            f"renders are {export.fidelity:.1f} dB from the checkpoint's."
+            f"  To fit, steps are {cost.coarsening:.2f} times as coarse. That costs "
+            f"about {cost.estimated_loss:.2f} dB: "
+            f"renders are {cost.fidelity:.1f} dB from the checkpoint's."
         )
     if match := export.match:
         per_view = sum(match.views) / len(match.views)

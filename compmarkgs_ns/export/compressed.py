@@ -5,12 +5,14 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from compmarkgs_ns.codec.coded import CodedScene
 from compmarkgs_ns.codec.context import ContextKind
 from compmarkgs_ns.errors import InputError
 from compmarkgs_ns.files import atomic_write
 from compmarkgs_ns.imaging import psnr
+from compmarkgs_ns.render.viewpoints import Viewpoints
 from compmarkgs_ns.training.freezing import freeze
 from compmarkgs_ns.training.state import LearnedScene
 from compmarkgs_ns.watermark.detection import THRESHOLD, Match, detect
@@ -21,15 +23,21 @@ MAX_COARSENING, _BISECTIONS = 8.0, 6
 
 
 @dataclass(frozen=True)
-class Export:
-    path: Path
-    size: int
+class Cost:
     coarsening: float
     fidelity: float
     """PSNR of the decoded file's renders against the checkpoint's."""
     estimated_loss: float
     """In dB against the training photos, if the error of requantizing is unrelated to the fit's."""
+
+
+@dataclass(frozen=True)
+class Export:
+    path: Path
+    size: int
     match: Match | None
+    cost: Cost | None
+    """Of meeting a target size, if that took coarser steps."""
 
 
 def run_key(learned: LearnedScene) -> tuple[Path, Key] | None:
@@ -68,6 +76,15 @@ def _fit_size(
     return best
 
 
+def _cost(
+    learned: LearnedScene, coarsening: float, views: Viewpoints, images: list[Tensor]
+) -> Cost:
+    before = snapshots(learned.finished().render, views)
+    fidelity = psnr(*(torch.cat([image.flatten() for image in side]) for side in (images, before)))
+    loss = 10 * torch.log10(1 + 10 ** (-fidelity / 10) / learned.photo_error)
+    return Cost(coarsening, float(fidelity), float(loss))
+
+
 def require_mark(match: Match, advice: str) -> None:
     if not match.detected:
         raise InputError(
@@ -100,11 +117,7 @@ def export_compressed(
         (match,) = detect(images, [key])
         advice = "Train for longer, or with a higher --pipeline.model.mark-strength"
         require_mark(match, "Ask for a larger size" if coarsening > 1 else advice)
-    before = snapshots(learned.finished().render, scene.viewpoints)
-    fidelity = float(
-        psnr(*(torch.cat([image.flatten() for image in side]) for side in (images, before)))
-    )
-    loss = float(10 * torch.log10(1 + 10 ** (-fidelity / 10) / learned.photo_error))
+    cost = _cost(learned, coarsening, scene.viewpoints, images) if coarsening > 1 else None
     with atomic_write(path) as file:
         file.write(data)
-    return Export(path, len(data), coarsening, fidelity, loss, match)
+    return Export(path, len(data), match, cost)

@@ -21,7 +21,10 @@ def _lpips(device: torch.device) -> nn.Module | None:
 
 
 def image_metrics(image: Tensor, photo: Tensor) -> dict[str, float]:
-    metrics = {"psnr": float(psnr(image, photo)), "ssim": 1 - float(compare(image, photo, (0, 0, 1)).loss)}
+    metrics = {
+        "psnr": float(psnr(image, photo)),
+        "ssim": 1 - float(compare(image, photo, (0, 0, 1)).loss),
+    }
     if (lpips := _lpips(image.device)) is not None:
         metrics["lpips"] = float(lpips(image[None], photo.clamp(0, 1)[None]))
     return metrics

@@ -42,7 +42,7 @@ def rasterize(
     if shapes != expected or min(width, height) < 1:
         raise ValueError(f"expected shapes {expected} and a size, got {shapes}, {width}x{height}")
     # Each back end is slow to import, and reading a mark from images needs neither.
-    if means.is_cuda:
+    if not means.is_cpu:
         from compmarkgs_ns.render.cuda import rasterize_cuda
 
         return rasterize_cuda(gaussians, viewmat, K, width, height, background)

@@ -45,6 +45,10 @@ class Camera:
         """This view with no more than about `pixels` pixels."""
         return self.scaled(min(1, math.sqrt(pixels / (self.width * self.height))))
 
+    def window(self, left: int, top: int, width: int, height: int) -> "Camera":
+        shift = torch.tensor([[0, 0, left], [0, 0, top], [0, 0, 0]])
+        return Camera(self.viewmat, self.K - shift, width, height)
+
     def zoomed(self, factor: float) -> "Camera":
         return replace(self, K=self.K * torch.tensor([factor, factor, 1]))
 

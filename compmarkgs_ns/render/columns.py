@@ -36,7 +36,7 @@ def perceptron(
     last = torch.cat([torch.cat([layer.weight, layer.bias[:, None]], 1) for layer in outputs])
     last = last if direct is None else torch.cat([last, direct], 1)
     sizes = [layer.out_features for layer in outputs]
-    if first.is_cuda:
+    if not first.is_cpu:
         return plain_perceptron(first, last, inputs, sizes, squashed)
     from compmarkgs_ns.render.perceptron_kernel import Perceptron  # Numba is slow to import
 
@@ -47,7 +47,7 @@ def take(columns: Tensor, index: Tensor | None) -> Tensor:
     """Select along the last axis. None selects everything. Indices must be in range."""
     if index is None:
         return columns
-    if columns.is_cuda:
+    if not columns.is_cpu:
         return columns.index_select(-1, index)
     from compmarkgs_ns.render.take_kernel import Take
 

@@ -17,7 +17,7 @@ def require_gsplat() -> None:
     if _C is None:
         raise InputError(
             "gsplat needs the CUDA compiler (nvcc) to use this GPU. Install the CUDA toolkit and "
-            "set CUDA_HOME to it, or set CUDA_VISIBLE_DEVICES= (empty) to use the CPU"
+            "put its bin folder on PATH, or set CUDA_VISIBLE_DEVICES= (empty) to use the CPU"
         )
 
 

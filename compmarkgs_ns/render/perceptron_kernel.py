@@ -107,7 +107,9 @@ def _backward_share(
 
 
 @parallel_kernel
-def _backward(weights: Any, inputs: Any, squashed: Any, upstream: Any, d_inputs: Any, sums: Any) -> None:
+def _backward(
+    weights: Any, inputs: Any, squashed: Any, upstream: Any, d_inputs: Any, sums: Any
+) -> None:
     for share in prange(len(sums[0])):
         _backward_share(weights, inputs, squashed, upstream, d_inputs, sums, np.int64(share))
 

@@ -13,7 +13,7 @@ from compmarkgs_ns.scene.heads import BASE_COLOUR
 from compmarkgs_ns.scene.photo import Photo
 from compmarkgs_ns.scene.trainable import AnchorScene, cell_keys, first_of_each
 
-_DEPTHS, _NEIGHBOURS, _VIEWS, _PIXELS = 96, 6, 40, 40_000
+_DEPTHS, _NEIGHBOURS, _VIEWS, _PIXELS, _MAX_SWEPT = 96, 6, 40, 40_000, 100_000
 Points = tuple[Tensor, Tensor]
 """(3, N) positions, and (3, N) colours from 0 to 1."""
 
@@ -102,7 +102,7 @@ def seed(
         found.append(torch.cat(sparse)[:, usable[torch.randperm(len(usable))[: 3 * count]]])
     views = Viewpoints.of(cameras, found[0][:3]) if found else _converging_views(cameras)
     missing = max(count - sum(points.shape[1] for points in found), count // 4)
-    found.append(torch.cat(sweep_depths(photos, views, missing)))
+    found.append(torch.cat(sweep_depths(photos, views, min(missing, _MAX_SWEPT))))
     points, colours = torch.cat(found, 1).split(3)
 
     pixels = [d / float(c.K[0, 0]) for c, d in zip(cameras, views.distances, strict=True)]

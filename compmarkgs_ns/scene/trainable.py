@@ -76,7 +76,7 @@ class AnchorScene(nn.Module):
         Choosing does not pay if most are in view. Nor on a GPU, which would have to stop and wait.
         """
         positions = self.positions
-        if positions.is_cuda or camera.sees(positions[:, ::16]).float().mean() > MOSTLY:
+        if not positions.is_cpu or camera.sees(positions[:, ::16]).float().mean() > MOSTLY:
             return None
         spread = (self.offsets.abs().amax(1) * self.log_reach.exp()).amax(0)
         radius = (1.5 * spread + 3 * self.log_size.amax(0).exp()) * self.voxel

@@ -17,7 +17,13 @@ from compmarkgs_ns.training.rate import EVERY, RateEstimate
 from compmarkgs_ns.training.similarity import compare
 from compmarkgs_ns.training.state import LearnedScene
 
-LOSS_PER_MEGABYTE, VOLUME_WEIGHT = 0.001, 0.01
+LOSS_PER_MEGABYTE, VOLUME_WEIGHT = 0.0013, 0.01
+
+
+def backpropagate(losses: dict[str, Tensor]) -> dict[str, Tensor]:
+    """Take the gradient of their sum, and return their values."""
+    torch.autograd.backward(list(losses.values()))
+    return {name: loss.detach() for name, loss in losses.items()}
 
 
 class Fitter:
@@ -58,7 +64,8 @@ class Fitter:
         photo, rounding = self._photo(step, progress), self._rounding(progress)
         frequencies = photo.frequencies if self._by_frequency(progress) else None
         background = learned.background
-        if photo.has_alpha and frequencies is None:  # so that it looks right on any background
+        # So that it looks right on any background. A cut-out's frequencies are for the usual one.
+        if frequencies is None or not photo.has_alpha:
             background = torch.rand_like(background)
         visible = learned.scene.visible(photo.camera)
         feature_rounding = rounding if settings.qdl else "none"
@@ -92,14 +99,14 @@ class Fitter:
         if message_loss is not None:
             losses["message"] = message_loss(image)
             if settings.hsv:
-                losses["hsv"] = settings.hsv_weight * hsv_loss(image, target)
+                losses["hsv"] = settings.hsv_weight * hsv_loss((image - target).square(), target)
 
-        torch.stack(list(losses.values())).sum().backward()
+        found = backpropagate(losses)
         learned.photo_error.lerp_(difference.mean_square, 0.02)
         learned.growth.observe(visible, gaussians.opacities)
         if progress < settings.schedule.growth[1]:
             learned.growth.observe_pull(visible, rendering.drawn, rendering.pull() * eligible)
-        return {name: loss.detach() for name, loss in losses.items()}
+        return found
 
     @torch.no_grad()
     def refine(self, optimizer: torch.optim.Optimizer, progress: float) -> None:

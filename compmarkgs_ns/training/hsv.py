@@ -6,24 +6,14 @@ from torch import Tensor
 MIN_SATURATION = MIN_VALUE = 0.2
 
 
-def hue_masks(image: Tensor) -> Tensor:
-    """(3, H, W): hues of 300-60, 60-180 and 180-300 degrees, where vivid and bright enough.
+def hsv_loss(squared_error: Tensor, target: Tensor) -> Tensor:
+    """The mean over the target's three hue masks of the masked squared error.
 
-    Those ranges are exactly where red, green or blue is the largest channel.
+    The ranges 300-60, 60-180 and 180-300 degrees share out every hue, so a pixel is in exactly
+    one mask if it is vivid and bright enough, and else in none.
     """
-    red, green, blue = image
+    red, green, blue = target
     value = torch.maximum(torch.maximum(red, green), blue)
     spread = value - torch.minimum(torch.minimum(red, green), blue)
-    vivid = (spread >= MIN_SATURATION * value) & (value >= MIN_VALUE)
-    ranges = (
-        (red > green) & (red >= blue),
-        (green > blue) & (green >= red),
-        (blue > red) & (blue >= green),
-    )
-    return torch.stack(ranges) & vivid
-
-
-def hsv_loss(image: Tensor, target: Tensor) -> Tensor:
-    """The mean over the three masks of the masked squared error. The masks are the target's."""
-    red, green, blue = hue_masks(target)
-    return ((image - target).square() * (red | green | blue).float()).mean() / 3
+    margin = torch.minimum(spread - MIN_SATURATION * value, value - MIN_VALUE)
+    return (squared_error * margin.ge_(0)).mean() / 3

@@ -7,8 +7,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from compmarkgs_ns.codec.quantizer import Rounding
+from compmarkgs_ns.training.fitter import backpropagate
 from compmarkgs_ns.training.hsv import hsv_loss
-from compmarkgs_ns.training.rate import RateEstimate
+from compmarkgs_ns.training.rate import EVERY, RateEstimate
 from compmarkgs_ns.training.settings import decay
 from compmarkgs_ns.training.state import LearnedScene
 from compmarkgs_ns.watermark.decoders import features_of
@@ -16,6 +17,7 @@ from compmarkgs_ns.watermark.exposure import Exposure
 from compmarkgs_ns.watermark.keys import Key
 from compmarkgs_ns.watermark.masking import tolerance
 
+LANDMARKS = 1000
 SHARPNESS, LOSS_PER_MEGABYTE, ROUND_FROM = 4.0, 0.15, 0.7
 CLEAN_WEIGHT, HANDLED_WEIGHT = 4.0, 1.9
 ERROR_RANGE = (1e-4, 1e-3)
@@ -38,12 +40,13 @@ class Marker:
     def __init__(self, learned: LearnedScene, key: Key) -> None:
         self.learned, self.unmarked = learned, learned.finished(marked=False)
         self.message_loss, self.rate = MessageLoss(key, learned.device), RateEstimate(learned)
+        self.landmarks = learned.scene.positions[:, :: 1 + len(learned.scene) // LANDMARKS].cpu()
 
     def losses(self, step: int, progress: float) -> dict[str, Tensor]:
         """For one sampled view. `progress` runs from 0 to 1 over the marking."""
         learned, settings = self.learned, self.learned.settings
         exposure = Exposure(self.unmarked, Random(step))
-        camera, background = exposure.view(), learned.background
+        (camera, share), background = exposure.window(self.landmarks), learned.background
         target = self.unmarked.render(camera, background).image
         rounding: Rounding = "noise" if progress < ROUND_FROM else "round"
         anchors = learned.anchors(
@@ -53,15 +56,16 @@ class Marker:
         message = CLEAN_WEIGHT * self.message_loss(image)
         message = message + HANDLED_WEIGHT * self.message_loss(exposure.handle(image, spared=0))
         allowance = learned.photo_error.clamp(*ERROR_RANGE)
+        error = (image - target).square().mean(0) * (share / allowance)
         losses = {
-            "visibility": ((image - target).square() / tolerance(target)).mean() / allowance,
+            "visibility": (error / tolerance(target)).mean(),
             "message": settings.mark_strength * message,
-            "rate": settings.rate
-            * LOSS_PER_MEGABYTE
-            * self.rate.megabytes(step, "noise", marked=True),
         }
         if settings.hsv:
-            losses["hsv"] = settings.hsv_weight * hsv_loss(image, target) / allowance
+            losses["hsv"] = settings.hsv_weight * hsv_loss(error, target)
+        if step % EVERY == 0:
+            price = settings.rate * LOSS_PER_MEGABYTE * EVERY
+            losses["rate"] = price * self.rate.megabytes(step // EVERY, "noise", marked=True)
         return losses
 
     def step(self, optimizer: torch.optim.Optimizer, step: int, steps: int) -> dict[str, Tensor]:
@@ -69,8 +73,7 @@ class Marker:
         for group in optimizer.param_groups:
             group["lr"] = decay(learned.settings.learning_rates.marks, step / steps)
         learned.requires_grad_(False).scene.marks.requires_grad_()
-        losses = self.losses(step, step / steps)
-        torch.stack(list(losses.values())).sum().backward()
+        losses = backpropagate(self.losses(step, step / steps))
         optimizer.step()
         optimizer.zero_grad()
-        return {name: loss.detach() for name, loss in losses.items()}
+        return losses

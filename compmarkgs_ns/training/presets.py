@@ -15,6 +15,7 @@ _PAPER = Settings(
     fag_band=(0.1, 0.3),
     base_steps=(0.05, 1.0, 0.2),
     ssim_weight=0.35,
+    squared_weight=0,
     schedule=Schedule(
         coarse_until=0,
         growth=(1 / 60, 1 / 2),
@@ -38,8 +39,21 @@ _PAPER = Settings(
     ),
 )
 
+_LONG_RUN = LearningRates(
+    features=(0.04, 0.003),
+    marks=(0.01, 0.001),
+    offsets=(0.05, 0.001),
+    scalings=(0.012, 0.0015),
+    opacity=(0.003, 0.0002),
+    covariance=(0.004, 0.0003),
+    colour=(0.006, 0.0004),
+)
+
 PRESETS = {
-    "compmarkgs": (12_000, Settings()),
-    "compmarkgs-lite": (4_000, Settings(initial_anchors=12_000, max_anchors=40_000)),
+    "compmarkgs": (12_000, Settings(learning_rates=_LONG_RUN)),
+    "compmarkgs-lite": (
+        4_000,
+        Settings(layout=Layout(), initial_anchors=12_000, max_anchors=40_000),
+    ),
     "compmarkgs-paper": (30_000, _PAPER),
 }

@@ -17,15 +17,15 @@ def decay(rates: Span, progress: float) -> float:
 class Schedule:
     """When things happen, as fractions of the run."""
 
-    coarse_until: float = 0.3
+    coarse_until: float = 0.2
     """Train at half the resolution until here."""
     growth: Span = (0.02, 0.45)
     """Add anchors in this span."""
     fag_from: float = 0.3
     """Frequency-aware growth takes over from here."""
-    noise_from: float = 0.15
+    noise_from: float = 0.25
     """Add quantization noise from here."""
-    rate_from: float = 0.2
+    rate_from: float = 0.3
     """Charge for bits from here, and let the QDL choose each anchor's step."""
     round_from: float = 0.82
     """Round as export does, in place of noise, from here."""
@@ -39,13 +39,13 @@ class Schedule:
 class LearningRates:
     """Each falls exponentially from its first value to its second."""
 
-    features: Span = (0.03, 0.003)
+    features: Span = (0.06, 0.007)
     marks: Span = (0.015, 0.0015)
-    offsets: Span = (0.05, 0.001)
-    scalings: Span = (0.012, 0.002)
-    opacity: Span = (0.003, 0.00005)
-    covariance: Span = (0.005, 0.0001)
-    colour: Span = (0.008, 0.0001)
+    offsets: Span = (0.08, 0.003)
+    scalings: Span = (0.018, 0.003)
+    opacity: Span = (0.004, 0.0005)
+    covariance: Span = (0.006, 0.0006)
+    colour: Span = (0.009, 0.001)
     qdl: Span = (0.002, 0.0002)
     steps: Span = (0.01, 0.001)
     """Of the base quantization steps. Zero keeps them fixed."""
@@ -71,7 +71,7 @@ class Settings:
     Otherwise f' alone is tuned, on sampled and distorted views."""
     context_model: ContextKind = "contextgs"
     """What the entropy coder predicts from."""
-    layout: Layout = field(default_factory=Layout)
+    layout: Layout = field(default_factory=lambda: Layout(hidden=64))
     initial_anchors: int = 20_000
     """About how many anchors to start with."""
     max_anchors: int = 150_000
@@ -87,7 +87,7 @@ class Settings:
     base_steps: tuple[float, float, float] = (0.15, 0.3, 0.1)
     """Quantization steps for log size, features and offsets."""
     ssim_weight: float = 0.2
-    squared_weight: float = 0.0
+    squared_weight: float = 8.0
     """Of the squared error, beside L1 and SSIM."""
     hsv_weight: float = 0.6
     frequency_weight: float = 0.1

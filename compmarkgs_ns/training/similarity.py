@@ -10,7 +10,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-
 Weights = tuple[float, float, float]
 """Of the absolute error, the squared error, and 1 - SSIM."""
 
@@ -43,7 +42,7 @@ def plain_compare(image: Tensor, target: Tensor, weights: Weights) -> Difference
 
 
 def compare(image: Tensor, target: Tensor, weights: Weights) -> Difference:
-    if image.is_cuda:
+    if not image.is_cpu:
         return plain_compare(image, target, weights)
     from compmarkgs_ns.training.similarity_kernel import Compare  # keeps Numba off the CUDA path
 

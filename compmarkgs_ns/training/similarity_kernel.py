@@ -105,7 +105,10 @@ def _strip(
 ) -> None:
     """Fill rows from `top` of one plane's 1 - SSIM and gradient, and its three sums."""
     unlike, slope, sums = out
-    bottom, around = min(top + _STRIP, len(image)), slice(max(top - 2 * _RADIUS, 0), top + _STRIP + 2 * _RADIUS)
+    bottom, around = (
+        min(top + _STRIP, len(image)),
+        slice(max(top - 2 * _RADIUS, 0), top + _STRIP + 2 * _RADIUS),
+    )
     left, right = _span(image[around], target[around])
     for plane in (unlike, slope):
         plane[top:bottom, :left], plane[top:bottom, right:] = 0, 0

@@ -19,7 +19,7 @@ def recompress(image: Tensor, codec: str, quality: int, effort: int = 0) -> Tens
     """A round trip through "JPEG" or "WEBP", with no gradient. WebP's usual `effort` is 4."""
     buffer = io.BytesIO()
     to_pillow(image).save(buffer, codec, quality=quality, method=effort)
-    return planes_of(Image.open(buffer)).to(image.device) / 255
+    return planes_of(Image.open(buffer)).to(image.device, non_blocking=True) / 255
 
 
 def blur_chroma(image: Tensor, sigma: float) -> Tensor:
@@ -39,7 +39,7 @@ def warp(
     """Resample about the centre; the 2x2 `matrix` maps output pixels to input pixels."""
     height, width = image.shape[1:]
     half = torch.tensor([width, height]) / 2
-    theta = F.pad(matrix * half / half[:, None], (0, 1)).to(image.device)
+    theta = F.pad(matrix * half / half[:, None], (0, 1)).to(image.device, non_blocking=True)
     grid = F.affine_grid(theta[None], [1, 3, height, width], align_corners=False)
     return F.grid_sample(image[None], grid + shift, padding_mode=padding, align_corners=False)[0]
 

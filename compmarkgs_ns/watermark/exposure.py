@@ -16,6 +16,7 @@ from compmarkgs_ns.watermark.distortions import SPARED, degrade, random_crop, tu
 
 MAX_PIXELS = 650_000
 """Larger scenes are marked at this size, so that a modest screenshot still holds the mark."""
+WINDOW, MIN_WINDOW, _MARGIN = 0.55, 192, 6
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,26 @@ class Exposure:
     def view(self) -> Camera:
         camera = self.scene.viewpoints.sample(self.random).limited(MAX_PIXELS)
         return camera.zoomed(2 ** self.random.uniform(-0.25, 0.25))
+
+    def window(self, landmarks: Tensor) -> tuple[Camera, float]:
+        """Part of a view, and the share of the frame that the scene's (3, N) `landmarks` span.
+
+        It lies within that span and is at most WINDOW of the frame, which keeps marking quick.
+        """
+        camera = self.view()
+        places = torch.stack(camera.project(landmarks[:, camera.sees(landmarks)])[:2])
+        if not places.numel():
+            return camera, 1.0
+        frame = torch.tensor([camera.width, camera.height])
+        low = (places.amin(1) - _MARGIN).clamp_min(0)
+        span = (places.amax(1) + _MARGIN).minimum(frame) - low
+        share = float(span.prod() / frame.prod())
+        # Multiples of 16 keep the set of shapes, and so the caches of filters, small.
+        size = 16 * (span * min(WINDOW / share, 1) ** 0.5 / 16).round()
+        size = size.clamp_min(MIN_WINDOW).minimum(frame)
+        corner = low + (span - size) * torch.tensor([self.random.random() for _ in size])
+        share = max(share, float(size.prod() / frame.prod()))
+        return camera.window(*corner.round().int().tolist(), *size.int().tolist()), share
 
     def handle(self, image: Tensor, spared: float = SPARED) -> Tensor:
         random = self.random

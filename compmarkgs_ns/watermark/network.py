@@ -10,12 +10,12 @@ This runs at two scales. The fine one reads clean pictures best, and the coarse 
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
-from compmarkgs_ns.imaging import blur, to_ycbcr
+from compmarkgs_ns.imaging import blur, halve, to_ycbcr
 
 CARRIERS, SCALES, WINDOW = 96, 2, 1.6
 PATTERNS = SCALES * CARRIERS
@@ -25,6 +25,17 @@ FEATURES = 2 * PATTERNS
 
 def _high_pass(planes: Tensor) -> Tensor:
     return planes - blur(planes, WINDOW)
+
+
+def _carriers(context: Tensor, waves: nn.Linear) -> Tensor:
+    return torch.addmm(waves.bias[:, None], waves.weight, context).sin_()
+
+
+def plain_products(residual: Tensor, context: Tensor, waves: nn.Linear) -> Tensor:
+    """A CPU takes the pixels in runs whose carriers fit its cache."""
+    run = 2048 if context.is_cpu else context.shape[1]
+    pairs = zip(residual.split(run, 1), context.split(run, 1), strict=True)
+    return torch.stack([chroma @ _carriers(part, waves).T for chroma, part in pairs]).sum(0)
 
 
 @dataclass(frozen=True)
@@ -39,12 +50,24 @@ class Analysis:
     """(1, h, w)"""
     residual: Tensor
     """(2, h, w), weighted by trust."""
-    carriers: Tensor
-    """(CARRIERS, h, w)"""
+    context: Tensor
+    """(7, h, w) the measures that the carriers follow."""
+    waves: nn.Linear
+
+    @cached_property
+    def carriers(self) -> Tensor:
+        """(CARRIERS, h, w)"""
+        return _carriers(self.context.flatten(1), self.waves).view(-1, *self.trust.shape[1:])
 
     def features(self) -> Tensor:
         """(2, CARRIERS)"""
-        return self.residual.flatten(1) @ self.carriers.flatten(1).T / self.trust.numel()
+        inputs = self.residual.flatten(1), self.context.flatten(1), self.waves
+        marking = self.residual.requires_grad and not self.waves.weight.requires_grad
+        if not (marking and self.residual.is_cpu):
+            return plain_products(*inputs) / self.trust.numel()
+        from compmarkgs_ns.watermark.carrier_kernel import Products  # Numba is slow to import
+
+        return Products.apply(*inputs) / self.trust.numel()
 
     def patterns(self, mix: Tensor | None = None) -> Tensor:
         """The change of chroma that raises each feature most, or each row of `mix` of them."""
@@ -72,8 +95,7 @@ def _analyse(ycbcr: Tensor, waves: nn.Linear) -> Analysis:
     bands = torch.cat([soft - near, near - middle, (middle - far) / 2]) / contrast
     tint = blur(chroma.detach(), 1.0) / level
     context = torch.cat([8 * level.log(), 3 * tint, 1.2 * bands, 0.3 * contrast.log()])
-    carriers = torch.addmm(waves.bias[:, None], waves.weight, context.flatten(1)).sin_()
-    return Analysis(detail, regressor, trust, residual * trust, carriers.view(-1, *luma.shape[1:]))
+    return Analysis(detail, regressor, trust, residual * trust, context, waves)
 
 
 class FeatureNetwork(nn.Module):
@@ -88,7 +110,7 @@ class FeatureNetwork(nn.Module):
         """`band` is a (3, h, w) LL band. Only the residuals pass a gradient back to it: through
         the carriers it would differ from view to view, and waste the mark on noise."""
         ycbcr = to_ycbcr(band / 2)
-        halved = F.avg_pool2d(blur(ycbcr, 0.8), 2, ceil_mode=True)
+        halved = halve(blur(ycbcr, 0.8))
         return [_analyse(ycbcr, self.fine), _analyse(halved, self.coarse)]
 
     def forward(self, band: Tensor) -> Tensor:
