@@ -1,5 +1,6 @@
 import json
 import stat
+from unittest.mock import Mock
 from itertools import product
 from random import Random
 
@@ -68,7 +69,10 @@ def test_blank_and_tiny_images_are_not_found(golden, shape):
     assert not detect([torch.zeros(shape), torch.rand(shape)], [golden.key])[0].detected
 
 
-def test_a_key_is_private_and_never_overwritten(golden, tmp_path):
+@pytest.mark.parametrize("links", [True, False])
+def test_a_key_is_private_and_never_overwritten(golden, tmp_path, monkeypatch, links):
+    if not links:
+        monkeypatch.setattr("os.link", Mock(side_effect=PermissionError))
     golden.key.save(path := tmp_path / "key.json")
     assert stat.S_IMODE(path.stat().st_mode) == 0o600
     with pytest.raises(InputError, match="never overwritten"):

@@ -32,9 +32,10 @@ def test_embedding_adds_tanh_of_the_mark(fitted):
 def test_qdl_step_follows_the_equation_to_a_quarter():
     qdl, features = QuantizationDistortion(8), torch.randn(8, 500)
     qdl.last.weight.data.normal_()
-    exact = 1 + torch.tanh(qdl.last(qdl.first(features.T).relu()).T)
-    assert (qdl(features) / 4 - exact.clamp_min(0.25)).abs().max() <= 0.125 + 1e-6
-    assert len(qdl(features).unique()) > 2
+    slack = torch.randn(1, 500)
+    exact = 1 + torch.tanh(qdl.last(qdl.first(features.T).relu()).T + slack)
+    assert (qdl(features, slack) / 4 - exact.clamp_min(0.25)).abs().max() <= 0.125 + 1e-6
+    assert len(qdl(features, 0 * slack).unique()) > 2
 
 
 @pytest.mark.parametrize("collapsed", [False, True])
@@ -47,7 +48,7 @@ def test_qdl_noise_is_uniform_and_covers_the_rounding(fitted, collapsed):
     exact, noisy, rounded = (
         learned.anchors(rounding=r).features.detach() for r in ("none", "noise", "round")
     )
-    step = (quantizer.qdl(exact) / 4 * quantizer.steps[3:-1]).detach()
+    step = (quantizer.qdl(exact, learned.scene.slack) / 4 * quantizer.steps[3:-1]).detach()
     noise, error = (noisy - exact) / step, (rounded - exact) / step
     assert step.min() >= 0.99 * learned.settings.base_steps[1] / 16
     assert max(noise.abs().max(), error.abs().max()) <= 0.501

@@ -79,9 +79,22 @@ def test_a_resumed_run_ends_exactly_as_an_unbroken_one(toy_photos):
     torch.save((unbroken.learned.state_dict(), unbroken.optimizer.state_dict()), buffer)
     state, moments = torch.load(io.BytesIO(buffer.getvalue()), weights_only=True)
     resumed = Run(LearnedScene.from_state(state), toy_photos)
-    resumed.optimizer.load_state_dict(moments)
+    resumed.load_optimizer(moments)
     finish(unbroken), finish(resumed)
     assert torch.equal(unbroken.learned.scene.features, resumed.learned.scene.features)
+
+
+def test_a_run_saved_at_checkpoint_version_1_resumes(toy_photos):
+    training = new_run(toy_photos, 40)
+    training.step()
+    state, moments = training.learned.state_dict(), training.optimizer.state_dict()
+    del state["scene.slack"], moments["param_groups"][-1]
+    state["_extra_state"]["version"] = 1
+    resumed = Run(LearnedScene.from_state(state), toy_photos)
+    resumed.load_optimizer(moments)
+    assert resumed.optimizer.state[resumed.learned.scene.features]["step"] == 1
+    finish(resumed)
+    assert resumed.learned.scene.slack.abs().max() > 0
 
 
 @pytest.mark.parametrize(

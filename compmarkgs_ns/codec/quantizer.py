@@ -93,7 +93,7 @@ class Quantizer(nn.Module):
     ) -> Symbols:
         """The symbols of the anchors in `index`, or of all."""
         features = _features(scene, index, marked)
-        level = self.qdl(features)
+        level = self.qdl(features, take(scene.slack, index))
         symbols = _snap(features / feature_steps(level, steps), rounding)
         return Symbols(level, symbols, _geometry(scene, index, steps, rounding))
 
@@ -109,7 +109,7 @@ class Quantizer(nn.Module):
         """What those symbols stand for, in half the passes over the features."""
         steps, features = self.steps, _features(scene, index, marked)
         if (feature_rounding := feature_rounding or rounding) != "none":
-            q = feature_steps(self.qdl(features), steps)
+            q = feature_steps(self.qdl(features, take(scene.slack, index)), steps)
             if feature_rounding == "noise":
                 error = uniform_noise(features)
             else:

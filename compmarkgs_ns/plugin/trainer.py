@@ -146,7 +146,7 @@ class CompMarkGSTrainer(Trainer):
             learned.progress.planned = self.config.max_num_iterations
         self.run = Run(learned, photos, self.config.machine.seed)
         if checkpoint is not None:
-            self.run.optimizer.load_state_dict(checkpoint["optimizers"]["compmarkgs"])
+            self.run.load_optimizer(checkpoint["optimizers"]["compmarkgs"])
             print(f"Resuming at step {learned.progress.done} of {learned.progress.planned}.")
         self._start_step, self.config.max_num_iterations = (
             learned.progress.done,

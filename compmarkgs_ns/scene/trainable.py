@@ -17,7 +17,15 @@ KEPT = 3.0  # a new mask's logit
 class AnchorScene(nn.Module):
     """Anchors on a voxel grid. The last axis of each per-anchor tensor counts anchors."""
 
-    PER_ANCHOR = ("features", "marks", "log_reach", "log_size", "offsets", "mask_logits")
+    PER_ANCHOR = (
+        "features",
+        "marks",
+        "log_reach",
+        "log_size",
+        "offsets",
+        "mask_logits",
+        "slack",
+    )
 
     cells: Tensor
     """(3, N) integer positions, in voxels from the origin."""
@@ -31,6 +39,8 @@ class AnchorScene(nn.Module):
     log_size: nn.Parameter
     offsets: nn.Parameter
     mask_logits: nn.Parameter
+    slack: nn.Parameter
+    """(1, N) a bias of the QDL: high where little depends on the feature, so it can be coarse."""
 
     def __init__(self, layout: Layout) -> None:
         super().__init__()
@@ -60,6 +70,7 @@ class AnchorScene(nn.Module):
             "log_size": log_size.expand(3, -1).clone(),
             "offsets": 0.4 * torch.randn(3, *shape, device=features.device),
             "mask_logits": features.new_full(shape, KEPT),
+            "slack": torch.zeros_like(features[:1]),
         }
 
     @property

@@ -17,7 +17,7 @@ from compmarkgs_ns.training.rate import EVERY, RateEstimate
 from compmarkgs_ns.training.similarity import compare
 from compmarkgs_ns.training.state import LearnedScene
 
-LOSS_PER_MEGABYTE, VOLUME_WEIGHT = 0.0013, 0.01
+LOSS_PER_MEGABYTE, VOLUME_WEIGHT = 0.0026, 0.01
 
 
 def backpropagate(losses: dict[str, Tensor]) -> dict[str, Tensor]:

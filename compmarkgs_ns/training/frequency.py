@@ -37,9 +37,7 @@ def frequency_error(image: Tensor, photo_frequencies: Tensor) -> tuple[Tensor, T
 def on_high_error(error: Tensor, centres: Tensor, band: tuple[float, float]) -> Tensor:
     """Which (N, 2) centres, x first, land on a pixel whose error is `band` above the median."""
     height, width = error.shape
-    above = error - error[::4, ::4].median()
-    high = torch.nn.functional.pad((above >= band[0]) & (above <= band[1]), (1, 1, 1, 1))
-    x, y = (centres.T.nan_to_num() + 1).contiguous()
-    return high.flatten()[
-        y.clamp(0, height + 1).long() * (width + 2) + x.clamp(0, width + 1).long()
-    ]
+    x, y = centres.T.nan_to_num().floor().contiguous()
+    column, row = x.clamp(0, width - 1), y.clamp(0, height - 1)
+    above = error.flatten()[row.long() * width + column.long()] - error[::8, ::8].median()
+    return (above.clamp(*band) - above).abs() + (column - x).abs() + (row - y).abs() == 0

@@ -36,24 +36,29 @@ _PAPER = Settings(
         colour=(0.008, 0.00005),
         qdl=(0.001, 0.001),
         steps=(0, 0),
+        slack=(0, 0),
     ),
 )
 
-_LONG_RUN = LearningRates(
-    features=(0.04, 0.003),
-    marks=(0.01, 0.001),
-    offsets=(0.05, 0.001),
-    scalings=(0.012, 0.0015),
-    opacity=(0.003, 0.0002),
-    covariance=(0.004, 0.0003),
-    colour=(0.006, 0.0004),
+_FULL = Settings(
+    layout=Layout(hidden=64),
+    initial_anchors=20_000,
+    max_anchors=150_000,
+    growth_threshold=0.0004,
+    fag_threshold=0.00025,
+    learning_rates=LearningRates(
+        features=(0.04, 0.003),
+        marks=(0.01, 0.001),
+        offsets=(0.05, 0.001),
+        scalings=(0.012, 0.0015),
+        opacity=(0.003, 0.0002),
+        covariance=(0.004, 0.0003),
+        colour=(0.006, 0.0004),
+    ),
 )
 
 PRESETS = {
-    "compmarkgs": (12_000, Settings(learning_rates=_LONG_RUN)),
-    "compmarkgs-lite": (
-        4_000,
-        Settings(layout=Layout(), initial_anchors=12_000, max_anchors=40_000),
-    ),
+    "compmarkgs": (12_000, _FULL),
+    "compmarkgs-lite": (4_800, Settings(schedule=Schedule(round_from=0.77, mark_from=0.8125))),
     "compmarkgs-paper": (30_000, _PAPER),
 }

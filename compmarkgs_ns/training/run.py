@@ -3,6 +3,7 @@
 import random
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -41,6 +42,7 @@ def _parameter_groups(learned: LearnedScene) -> list[dict[str, object]]:
         "qdl": [*learned.quantizer.qdl.parameters()],
         "steps": [learned.quantizer.drift],
         "context": [*learned.context.parameters()],
+        "slack": [scene.slack],
     }
     return [{"name": name, "params": params} for name, params in groups.items()]
 
@@ -73,12 +75,17 @@ class Run:
         self._message_loss: MessageLoss | None = None
         self.mark_start = first_marking_step(learned.progress.planned, learned.settings)
 
+    def load_optimizer(self, saved: dict[str, Any]) -> None:
+        """Groups that an earlier release lacked come last, and start afresh."""
+        added = self.optimizer.state_dict()["param_groups"][len(saved["param_groups"]) :]
+        self.optimizer.load_state_dict(saved | {"param_groups": saved["param_groups"] + added})
+
     def _set_learning_rates(self, step: int, progress: float) -> None:
         settings, steps = self.learned.settings, self.learned.progress.planned
         elapsed = step / steps if settings.joint_marking else min(step / self.mark_start, 1)
         for group in self.optimizer.param_groups:
             if (
-                group["name"] in ("masks", "qdl", "steps")
+                group["name"] in ("masks", "qdl", "steps", "slack")
                 and progress < settings.schedule.rate_from
             ):
                 group["lr"] = 0.0  # while bits are free, these would only drift

@@ -1,4 +1,4 @@
-"""Every setting of the method. The defaults are the `compmarkgs` preset's."""
+"""Every setting of the method. The defaults suit a short run on small photos."""
 
 from dataclasses import dataclass, field
 
@@ -49,6 +49,8 @@ class LearningRates:
     qdl: Span = (0.002, 0.0002)
     steps: Span = (0.01, 0.001)
     """Of the base quantization steps. Zero keeps them fixed."""
+    slack: Span = (0.03, 0.005)
+    """Of each anchor's own say in its step. Zero leaves that to the QDL's network."""
     context: Span = (0.006, 0.001)
 
 
@@ -71,10 +73,10 @@ class Settings:
     Otherwise f' alone is tuned, on sampled and distorted views."""
     context_model: ContextKind = "contextgs"
     """What the entropy coder predicts from."""
-    layout: Layout = field(default_factory=lambda: Layout(hidden=64))
-    initial_anchors: int = 20_000
+    layout: Layout = field(default_factory=Layout)
+    initial_anchors: int = 12_000
     """About how many anchors to start with."""
-    max_anchors: int = 150_000
+    max_anchors: int = 45_000
     """Growth stops here."""
     voxel_size: float | None = None
     """The anchors' grid, in scene units. By default, about one pixel at the subject."""

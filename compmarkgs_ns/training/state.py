@@ -22,7 +22,7 @@ from compmarkgs_ns.watermark.keyring import find_key
 from compmarkgs_ns.watermark.keys import Key
 from compmarkgs_ns.watermark.request import KeyRequest
 
-CHECKPOINT_VERSION = 1
+CHECKPOINT_VERSION = 2
 
 
 @dataclass
@@ -71,10 +71,12 @@ class LearnedScene(nn.Module):
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> "LearnedScene":
         extra = state["_extra_state"]
-        if extra["version"] != CHECKPOINT_VERSION:
+        if extra["version"] == 1:  # it had no slack
+            state = state | {"scene.slack": torch.zeros_like(state["scene.features"][:1])}
+        elif extra["version"] != CHECKPOINT_VERSION:
             raise InputError(
                 f"checkpoint version {extra['version']}, but this release "
-                f"reads {CHECKPOINT_VERSION}"
+                f"reads 1 to {CHECKPOINT_VERSION}"
             )
         learned = cls(msgspec.json.decode(extra["settings"], type=Settings))
         learned.load_state_dict(state)

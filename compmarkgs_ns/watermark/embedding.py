@@ -19,7 +19,7 @@ def round_through(values: Tensor) -> Tensor:
 
 
 class QuantizationDistortion(nn.Module):
-    """The QDL's step for each anchor, q = Q0 * (1 + tanh(MLP(f_w))).
+    """The QDL's step for each anchor, q = Q0 * (1 + tanh(MLP(f_w) + the anchor's slack)).
 
     q / Q0 is rounded to quarters, from 1/4 to 2, and the file stores that level for each anchor.
     So the training noise is exactly as large as export's rounding, and cannot shrink to nothing.
@@ -31,8 +31,8 @@ class QuantizationDistortion(nn.Module):
         nn.init.zeros_(self.last.weight)
         nn.init.zeros_(self.last.bias)
 
-    def forward(self, marked: Tensor) -> Tensor:
+    def forward(self, marked: Tensor, slack: Tensor) -> Tensor:
         """(1, N) levels, from 1 to LEVELS; q = Q0 * level / UNIT_LEVEL."""
         (output,) = perceptron(self.first, [self.last], [marked.detach()])
-        level = UNIT_LEVEL * (1 + output.tanh())
+        level = UNIT_LEVEL * (1 + (output + slack).tanh())
         return level.detach().round().clamp_min(1) + (level - level.detach())
