@@ -17,7 +17,7 @@ from compmarkgs_ns.watermark.detection import detect
 from compmarkgs_ns.watermark.exposure import snapshots
 from compmarkgs_ns.watermark.keys import Key
 
-STEPS = 400
+STEPS = 700
 _RESERVED = re.compile(r"scene|con|prn|aux|nul|com\d|lpt\d")
 
 

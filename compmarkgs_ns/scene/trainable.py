@@ -63,12 +63,16 @@ class AnchorScene(nn.Module):
     def newborn(self, features: Tensor, log_size: Tensor) -> dict[str, Tensor]:
         """Per-anchor values for new anchors of the given (N,) size."""
         shape = self.layout.gaussians, len(log_size)
+        # Every anchor starts as the same octahedra, so a slot means the same to the shared heads.
+        slots = torch.arange(shape[0], device=features.device)
+        corners = torch.eye(3, device=features.device)[:, slots % 3] * (-1) ** (slots // 3)
+        pattern = (0.7 * corners / (1 + slots // 6))[..., None]
         return {
             "features": features,
             "marks": torch.zeros_like(features),
             "log_reach": log_size.expand(3, -1).clone(),
             "log_size": log_size.expand(3, -1).clone(),
-            "offsets": 0.4 * torch.randn(3, *shape, device=features.device),
+            "offsets": pattern + 0.06 * torch.randn(3, *shape, device=features.device),
             "mask_logits": features.new_full(shape, KEPT),
             "slack": torch.zeros_like(features[:1]),
         }

@@ -59,6 +59,6 @@ _FULL = Settings(
 
 PRESETS = {
     "compmarkgs": (12_000, _FULL),
-    "compmarkgs-lite": (4_800, Settings(schedule=Schedule(round_from=0.77, mark_from=0.8125))),
+    "compmarkgs-lite": (4_500, Settings(schedule=Schedule(round_from=0.75, mark_from=0.8))),
     "compmarkgs-paper": (30_000, _PAPER),
 }
