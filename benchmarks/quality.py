@@ -21,7 +21,9 @@ for name in names:
     gap = run.psnr(run.renders(learned.finished())) - quality
     cost = plain.psnr(unmarked) - quality
     pooled = round(match.bit_accuracy * run.key.calibration.bits)
-    rows.append([name, quality, cost, *sizes, before, 100 * mean(match.views), pooled, gap])
+    rows.append(
+        [name, quality + cost, quality, cost, *sizes, before, 100 * mean(match.views), pooled, gap]
+    )
     took = json.loads((run.folder / "seconds.json").read_text())
     costs.append(
         [
@@ -32,7 +34,7 @@ for name in names:
             run.match(unmarked).p_value,
         ]
     )
-header = "Scene|PSNR|Mark's cost, dB|MB unmarked|MB|Per view, unrounded|"
+header = "Scene|PSNR unmarked|PSNR|Mark's cost, dB|MB unmarked|MB|Per view, unrounded|"
 header += "Per view|Pooled bits|Checkpoint less file, dB"
 print_table(header.split("|"), [*rows, ["mean", *map(mean, [*zip(*rows, strict=True)][1:])]])
 print_table(["Scene", "Anchors", "Minutes to train", "Threads", "p of the unmarked run"], costs)

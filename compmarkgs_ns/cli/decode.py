@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import tyro
 
 from compmarkgs_ns.errors import InputError, exit_on_error, naming, printable
+from compmarkgs_ns.memory import start_quickly
 
 if TYPE_CHECKING:
     from compmarkgs_ns.codec.coded import CodedScene
@@ -108,4 +109,5 @@ def main(
 
 
 def entrypoint() -> None:
+    start_quickly()
     tyro.cli(main, config=(tyro.conf.FlagCreatePairsOff,))

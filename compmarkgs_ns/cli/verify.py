@@ -7,6 +7,7 @@ from pathlib import Path
 import tyro
 
 from compmarkgs_ns.errors import InputError, exit_on_error, printable
+from compmarkgs_ns.memory import start_quickly
 
 
 def _to_json(value: object) -> str:
@@ -51,4 +52,5 @@ def main(
 
 
 def entrypoint() -> None:
+    start_quickly()
     sys.exit(tyro.cli(main, config=(tyro.conf.FlagCreatePairsOff,)))
