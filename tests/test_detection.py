@@ -1,8 +1,8 @@
 import json
 import stat
-from unittest.mock import Mock
 from itertools import product
 from random import Random
+from unittest.mock import Mock
 
 import msgspec
 import pytest
