@@ -9,6 +9,8 @@ from torch import Tensor
 
 from compmarkgs_ns.render.camera import Camera, look_along
 
+NEIGHBOURS = 9
+
 
 @dataclass(frozen=True)
 class Viewpoints:
@@ -42,13 +44,24 @@ class Viewpoints:
             chosen.append(int(self.separation[chosen].amin(0).argmax()))
         return Viewpoints([self.cameras[i] for i in chosen], [self.distances[i] for i in chosen])
 
+    @cached_property
+    def _gaps(self) -> list[float]:
+        """How far each view is from its neighbours. A stray one counts as only fairly far."""
+        gaps = self.separation.sort().values[:, : NEIGHBOURS // 2 + 1].amax(1)
+        return (gaps.clamp_max(2 * gaps.median()) + 1e-9).tolist()
+
     def sample(self, random: Random) -> Camera:
-        """A camera between two neighbouring views, a little to the side, nearer or farther."""
-        first = random.randrange(len(self.cameras))
-        second = int(random.choice(self.separation[first].argsort()[:5]))
+        """A camera between two neighbouring views, to one side, and maybe nearer or farther.
+
+        Views with more empty space around them are drawn more often, and stray further.
+        """
+        (first,) = random.choices(range(len(self.cameras)), [gap**2 for gap in self._gaps])
+        second = int(random.choice(self.separation[first].argsort()[:NEIGHBOURS]))
         share, camera = random.uniform(-0.15, 0.5), self.cameras[first]
         eye, target = (torch.lerp(ends[first], ends[second], share) for ends in self._targets)
-        shake = torch.tensor([random.gauss(0, 0.015) for _ in range(6)]) * self.distances[first]
+        stray = min(max(0.3 * self._gaps[first] / self.distances[first], 0.015), 0.1)
+        shake = torch.tensor([random.gauss(0, sigma) for sigma in [stray] * 3 + [0.015] * 3])
+        shake *= self.distances[first]
         eye, target = eye + shake[:3], target + shake[3:]
         if random.random() < 0.3:
             eye = torch.lerp(target, eye, random.uniform(0.7, 1.3))

@@ -90,7 +90,8 @@ class Run:
             ):
                 group["lr"] = 0.0  # while bits are free, these would only drift
             elif group["name"] == "masks":
-                group["lr"] = min(MASK_TRAVEL / steps, 0.02)
+                # Once the other rates have run down, nothing could make up for a dropped Gaussian.
+                group["lr"] = min(MASK_TRAVEL / steps, 0.02) * (elapsed < 1)
             else:
                 group["lr"] = decay(getattr(settings.learning_rates, group["name"]), elapsed)
 
