@@ -109,7 +109,7 @@ def test_each_part_has_an_off_switch(toy_photos, tmp_path, switch, term):
 def test_qdl_off_leaves_the_features_unperturbed(toy_photos, monkeypatch):
     shapes = []
     monkeypatch.setattr(
-        "compmarkgs_ns.codec.quantizer.uniform_noise", lambda x: shapes.append(len(x)) or 0
+        "compmarkgs_ns.codec.quantizer.uniform_noise", lambda x: shapes.append(len(x)) or 0 * x
     )
     for on in (True, False):
         shapes.clear()

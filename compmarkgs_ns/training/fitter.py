@@ -74,11 +74,13 @@ class Fitter:
         )
         rendering, gaussians = anchors.render(learned.scene.heads, photo.camera, background)
         image, target = rendering.image, photo.over(background)
-        if photo.mask is not None:
-            image = torch.where(photo.mask.to(image.device), image, target)
+        compared = image, target
+        if photo.mask is not None:  # blanked in both, or SSIM's windows would see across the edge
+            mask = photo.mask.to(image.device, non_blocking=True)
+            compared, image = (image * mask, target * mask), torch.where(mask, image, target)
 
         weights = 1 - settings.ssim_weight, settings.squared_weight, settings.ssim_weight
-        difference, (x, y, z) = compare(image, target, weights), gaussians.scales
+        difference, (x, y, z) = compare(*compared, weights), gaussians.scales
         losses = {
             "photo": difference.loss,
             "volume": VOLUME_WEIGHT * (x * y * z).sum() / max(len(x), 1),
