@@ -39,7 +39,7 @@ def train(folder, steps, **size):
 
 
 def commands(folder, **size):
-    ended = {"ns-train, 160 steps": train(folder, 160, **size)}
+    ended = {"ns-train, 120 steps": train(folder, 120, **size)}
     run = "--load-config", folder / "scene" / "compmarkgs" / "run" / "config.yml"
     decode = "ns-decode-compmarkgs", folder / "scene.cmgs"
     verify = "ns-verify-watermark", "--key", folder / "key.json"
