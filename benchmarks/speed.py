@@ -106,16 +106,27 @@ def commands(run, large, folder):
     print_table([f"Whole process, {run.name}", "Seconds", "GB"], rows)
 
 
+FROM_DISCOVERY = """
+import sys, time, nerfstudio.plugins.registry as registry
+def discover(find=registry.discover_methods):
+    global start
+    start = time.perf_counter()
+    return find() if WITH_US else ({}, {})
+registry.discover_methods = discover
+from nerfstudio.scripts.train import entrypoint
+try:
+    entrypoint()
+finally:
+    print(time.perf_counter() - start)
+"""
+
+
 def cost_to_nerfstudio():
-    """`ns-train --help` with our presets, and with plugin discovery finding none."""
-    hide = "import nerfstudio.plugins.registry as r; r.discover_methods = lambda: ({}, {})"
-    start = "from nerfstudio.scripts.train import entrypoint; entrypoint()"
-
-    def took(code):
-        words = [sys.executable, "-c", code, "--help"]
-        return seconds(lambda: subprocess.run(words, check=True, capture_output=True), 3)
-
-    print(f"ns-train --help: {took(start):.2f} s, and {took(f'{hide}; {start}'):.2f} s without us")
+    """Timed from where Nerfstudio looks for plugins: its imports before that vary by a second."""
+    for with_us in (True, False):
+        words = [sys.executable, "-c", f"WITH_US = {with_us}{FROM_DISCOVERY}", "--help"]
+        took = subprocess.run(words, check=True, capture_output=True, text=True).stdout.split()[-1]
+        print(f"ns-train --help {'with' if with_us else 'without'} us: {float(took):.2f} s")
 
 
 if __name__ == "__main__":
