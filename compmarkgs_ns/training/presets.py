@@ -41,6 +41,7 @@ _PAPER = Settings(
 )
 
 _FULL = Settings(
+    mark_strength=0.8,
     layout=Layout(hidden=64),
     initial_anchors=20_000,
     max_anchors=150_000,
@@ -48,7 +49,7 @@ _FULL = Settings(
     fag_threshold=0.00025,
     learning_rates=LearningRates(
         features=(0.04, 0.003),
-        marks=(0.01, 0.001),
+        marks=(0.007, 0.0007),
         offsets=(0.05, 0.001),
         scalings=(0.012, 0.0015),
         opacity=(0.003, 0.0002),
