@@ -10,7 +10,12 @@ import torch
 from conftest import shared
 
 from compmarkgs_ns.imaging import blur, haar_dwt, haar_ll, matrix_blur
-from compmarkgs_ns.training.frequency import frequency_error, high_frequencies, on_high_error
+from compmarkgs_ns.training.frequency import (
+    CUTOFF,
+    frequency_error,
+    high_frequencies,
+    on_high_error,
+)
 from compmarkgs_ns.training.hsv import hsv_loss
 from compmarkgs_ns.training.similarity import compare, plain_compare
 from compmarkgs_ns.watermark.carrier_kernel import Products
@@ -103,10 +108,12 @@ def test_the_decoder_reads_the_same_while_marking(golden):
     torch.testing.assert_close(*gradients, atol=1e-3, rtol=0)
 
 
-def test_high_pass_removes_slow_waves_and_keeps_fast_ones():
-    x = torch.arange(128) * 2 * torch.pi / 128
-    slow, fast = (torch.sin(n * x).expand(3, 64, -1) for n in (1, 40))
-    assert (high_frequencies(0.5 + slow + fast) - fast[:1]).abs().max() < 0.02
+def test_high_pass_is_a_gaussian_mask_on_the_dft():
+    image = torch.rand(3, 64, 90)
+    radius = torch.hypot(torch.fft.fftfreq(64)[:, None], torch.fft.fftfreq(90))
+    mask = 1 - torch.exp(-(radius**2) / (2 * CUTOFF**2))
+    expected = torch.fft.ifft2(torch.fft.fft2(image.mean(0)) * mask).real
+    assert (high_frequencies(image)[0] - expected)[8:-8, 8:-8].abs().max() < 1e-3
 
 
 def test_fag_selects_the_gaussians_on_lost_detail():

@@ -1,30 +1,23 @@
 """Frequency-aware anchor growth (FAG): find where fine detail is wrong."""
 
-from functools import lru_cache
+import math
 
-import torch
 from torch import Tensor
 
+from compmarkgs_ns.imaging import blur
 from compmarkgs_ns.training.similarity import compare
 
 CUTOFF = 0.06
 """Of the Gaussian high-pass, in cycles a pixel."""
 
 
-@lru_cache(maxsize=8)
-def _response(height: int, width: int, device: torch.device) -> Tensor:
-    down, across = (
-        torch.fft.fftfreq(height, device=device),
-        torch.fft.rfftfreq(width, device=device),
-    )
-    return 1 - torch.exp(-(down[:, None] ** 2 + across**2) / (2 * CUTOFF**2))
-
-
 def high_frequencies(image: Tensor) -> Tensor:
-    """(1, H, W): the brightness of a (3, H, W) image, high-passed by DFT."""
-    size = image.shape[1:]
-    spectrum = torch.fft.rfft2(image.mean(0, keepdim=True))
-    return torch.fft.irfft2(spectrum * _response(*size, image.device), size)
+    """(1, H, W): the brightness of a (3, H, W) image, under a Gaussian high-pass.
+
+    The paper's product of DFTs is this convolution, which is quicker and does not wrap round.
+    """
+    brightness = image.mean(0, keepdim=True)
+    return brightness - blur(brightness, 1 / (math.tau * CUTOFF))
 
 
 def frequency_error(image: Tensor, photo_frequencies: Tensor) -> tuple[Tensor, Tensor]:

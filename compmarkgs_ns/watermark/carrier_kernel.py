@@ -1,6 +1,6 @@
 """The decoder's pooled products on the CPU, with the carriers made as they are used.
 
-Marking spends most of the decoder's time here. `network.plain_products` is the twin.
+The decoder spends most of its time here. `network.plain_products` is the twin.
 """
 
 import math

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache, lru_cache
 from itertools import product
 
 import torch
@@ -10,9 +11,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from compmarkgs_ns.errors import InputError
-from compmarkgs_ns.imaging import resize
+from compmarkgs_ns.imaging import haar_ll, resize
 from compmarkgs_ns.watermark.backdrop import repainted, without_borders
-from compmarkgs_ns.watermark.decoders import features_of
+from compmarkgs_ns.watermark.decoders import load_decoder
 from compmarkgs_ns.watermark.keys import Calibration, Key
 from compmarkgs_ns.watermark.significance import agrees, p_values
 
@@ -46,19 +47,20 @@ class Match:
 @torch.no_grad()
 def _read(image: Tensor, about: Calibration, guesses: list[Guess]) -> Tensor:
     """(guesses, features) of one image."""
-    content, found = without_borders(image), []
+    content = without_borders(image)
     extent = min(image[0].numel(), 4 * content[0].numel())
-    for area, gain in guesses:
+    painted = cache(lambda: repainted(content, torch.tensor(about.background)))
+
+    @lru_cache(maxsize=1)  # every brightness shares it
+    def band(area: float, repaint: bool) -> Tensor:
         # Whole powers of the root of two, so that one guess leaves the image as it is.
         factor = 2 ** (round(math.log2(area * about.pixels / extent)) / 2)
         height, width = (min(max(round(n * factor), _MIN_SIDE), 8192) for n in content.shape[1:])
-        treated = (
-            repainted(content, torch.tensor(about.background))
-            if gain == REPAINT
-            else content * gain
-        )
-        found.append(features_of(resize(treated, height, width), about.decoder))
-    return torch.stack(found).cpu()
+        return haar_ll(resize(painted() if repaint else content, height, width))
+
+    decoder = load_decoder(about.decoder, image.device)
+    bands = (band(area, gain == REPAINT) * (gain or 1) for area, gain in guesses)
+    return torch.stack([decoder(each) for each in bands]).cpu()
 
 
 class _Search:

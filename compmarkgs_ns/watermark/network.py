@@ -21,6 +21,8 @@ CARRIERS, SCALES, WINDOW = 96, 2, 1.6
 PATTERNS = SCALES * CARRIERS
 FEATURES = 2 * PATTERNS
 """For Cb and then Cr, one for each scale and carrier."""
+_KERNEL_FROM = 250_000
+"""Reading fewer pixels than this does not repay loading the kernel."""
 
 
 def _high_pass(planes: Tensor) -> Tensor:
@@ -62,8 +64,8 @@ class Analysis:
     def features(self) -> Tensor:
         """(2, CARRIERS)"""
         inputs = self.residual.flatten(1), self.context.flatten(1), self.waves
-        marking = self.residual.requires_grad and not self.waves.weight.requires_grad
-        if not (marking and self.residual.is_cpu):
+        pays = self.residual.requires_grad or self.trust.numel() >= _KERNEL_FROM
+        if self.waves.weight.requires_grad or not (pays and self.residual.is_cpu):
             return plain_products(*inputs) / self.trust.numel()
         from compmarkgs_ns.watermark.carrier_kernel import Products  # Numba is slow to import
 
