@@ -95,7 +95,8 @@ def test_ns_viewer_shows_the_scene_the_accuracy_and_the_mark(browser, trained, t
     with serving(
         browser, "ns-viewer", "--load-config", trained.config, "--viewer.websocket-port"
     ) as page:
-        until(lambda: any(reading.endswith("%") for reading in readings(page)))
+        # It starts at a photo's camera, where the mark reads well.
+        until(lambda: any(float(r[:-1]) > 85 for r in readings(page) if r.endswith("%")))
         for choice in ("Mark, 8 times as strong", "FAG error at nearest photo"):
             before = canvas(page)
             page.locator("input[value^=Scene]:visible, input[value^=Mark]:visible").click()

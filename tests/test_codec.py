@@ -184,9 +184,10 @@ def test_golden_files_verify_and_encode_to_their_own_bytes(name):
     assert stored == again
 
 
-def test_the_golden_checkpoint_still_exports_its_symbols():
-    learned = load_run(GOLDEN / "v1-run", torch.device("cpu"))
-    table, stored = freeze(learned, effort=0).table, read_coded(GOLDEN / "v1.cmgs").table
+@pytest.mark.parametrize(("run", "file"), [("v1-run", "v1.cmgs"), ("v2-run", "v2-run/scene.cmgs")])
+def test_golden_checkpoints_still_export_their_symbols(run, file):
+    learned = load_run(GOLDEN / run, torch.device("cpu"))
+    table, stored = freeze(learned, effort=0).table, read_coded(GOLDEN / file).table
     assert (table != stored).mean() < 1e-3  # a value on a rounding boundary may go either way
 
 

@@ -11,6 +11,7 @@ from viser.transforms import SO3
 
 from compmarkgs_ns.pictures import to_pillow
 from compmarkgs_ns.render.camera import Camera, intrinsics
+from compmarkgs_ns.render.first_view import go_to_first_view
 from compmarkgs_ns.scene.finished import Scene
 
 MOVING_PIXELS, STILL_PIXELS = 250_000, 1_000_000
@@ -31,15 +32,7 @@ def serve(scene: Scene, port: int) -> None:
     scene.render(scene.viewpoints.cameras[0].limited(1000))  # load the kernels before anyone waits
     server = viser.ViserServer(host="127.0.0.1", port=port, verbose=False)
     colour = server.gui.add_rgb("Background", tuple(int(255 * c) for c in scene.background))
-    first, distance = scene.viewpoints.cameras[0], scene.viewpoints.distances[0]
-
-    @server.on_client_connect
-    def start_at_a_stored_view(client: viser.ClientHandle) -> None:
-        with client.atomic():
-            client.camera.position = first.eye.numpy()
-            client.camera.look_at = (first.eye + distance * first.rotation[2]).numpy()
-            client.camera.fov = 2 * math.atan(first.height / 2 / float(first.K[1, 1]))
-
+    server.on_client_connect(lambda client: go_to_first_view(client, scene.viewpoints))
     print(f"Viewing at http://127.0.0.1:{server.get_port()}  (Ctrl+C to stop)", flush=True)
     shown: dict[int, tuple[object, int]] = {}
     with suppress(KeyboardInterrupt):

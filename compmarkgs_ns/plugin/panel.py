@@ -1,14 +1,16 @@
 """Our panel in ns-viewer."""
 
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from nerfstudio.utils.colormaps import apply_float_colormap
-from nerfstudio.viewer.viewer_elements import ViewerDropdown, ViewerText
+from nerfstudio.viewer.viewer_elements import ViewerControl, ViewerDropdown, ViewerText
 from torch import Tensor, nn
 
 from compmarkgs_ns.imaging import resize
 from compmarkgs_ns.render.camera import Camera
+from compmarkgs_ns.render.first_view import go_to_first_view
 from compmarkgs_ns.scene.finished import Scene
 from compmarkgs_ns.scene.photo import Photo
 from compmarkgs_ns.training.frequency import frequency_error, high_frequencies
@@ -16,6 +18,19 @@ from compmarkgs_ns.watermark.detection import bit_accuracy
 from compmarkgs_ns.watermark.keys import Key
 
 SCENE, MARK, ERROR = "Scene", "Mark, 8 times as strong", "FAG error at nearest photo"
+
+
+class _FirstView(ViewerControl):
+    """The viewer's own first camera is too far away to show the scene well, or to read its mark."""
+
+    def _setup(self, viewer: Any) -> None:
+        from nerfstudio.viewer.viewer import VISER_NERFSTUDIO_SCALE_RATIO as scale
+
+        super()._setup(viewer)
+        viewpoints = viewer.pipeline.model.learned.viewpoints
+        self.viser_server.on_client_connect(
+            lambda client: go_to_first_view(client, viewpoints, scale)
+        )
 
 
 class MarkPanel(nn.Module):
@@ -28,6 +43,7 @@ class MarkPanel(nn.Module):
         super().__init__()
         self.accuracy = ViewerText("Bit accuracy", "", disabled=True, hint="Of the current view")
         self.picture = ViewerDropdown("Show", SCENE, [SCENE, MARK, ERROR])
+        self.first_view = _FirstView()
 
     @property
     def is_open(self) -> bool:
