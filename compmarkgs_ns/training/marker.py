@@ -19,7 +19,7 @@ from compmarkgs_ns.watermark.masking import tolerance
 
 LANDMARKS = 1000
 SHARPNESS, LOSS_PER_MEGABYTE, ROUND_FROM = 4.0, 0.15, 0.7
-CLEAN_WEIGHT, HANDLED_WEIGHT = 4.0, 1.9
+CLEAN_WEIGHT, HANDLED_WEIGHT = 2.4, 2.8
 ERROR_RANGE = (1e-4, 1e-3)
 """The mark is sized against the scene's own mean squared error, held within this range."""
 

@@ -65,13 +65,14 @@ def degrade(image: Tensor, random: Random, spared: float = SPARED) -> Tensor:
     if random.random() < 0.5:
         image = image * random.uniform(0.94, 1.06)
     image = image.clamp(0, 1)
-    draw = random.random() * (1 - SPARED) / (1 - spared)
-    if draw < 0.2:
-        return compress(image, "JPEG", random.randint(40, 70))
+    # WebP comes most often because it drops the most colour.
+    draw = random.random() / (1 - spared)
     if draw < 0.35:
+        return compress(image, "JPEG", random.randint(40, 70))
+    if draw < 0.85:
         return compress(image, "WEBP", random.randint(40, 70))
-    if draw < 0.45:
+    if draw < 0.93:
         return (image + random.uniform(0.01, 0.04) * torch.randn_like(image)).clamp(0, 1)
-    if draw < 1 - SPARED:
+    if draw < 1:
         return blur(image, random.choice((0.7, 1.0, 1.3)))
     return image
