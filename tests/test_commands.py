@@ -62,6 +62,7 @@ def test_a_killed_run_resumes_to_its_planned_end_and_unmarked_is_not_found(
     trained, toy_folder, tmp_path
 ):
     options = "--pipeline.model.watermark", "False", "--steps-per-save", 1, "--vis", "tensorboard"
+    options += "--pipeline.model.rate", 3
     words = [
         script("ns-train"),
         *map(str, (*training_arguments(toy_folder, tmp_path, "a", 150), *options)),
@@ -73,11 +74,11 @@ def test_a_killed_run_resumes_to_its_planned_end_and_unmarked_is_not_found(
             time.sleep(0.01)
         process.kill()
     place = "--output-dir", tmp_path, "--experiment-name", "toy", "--timestamp", "b"
-    log = run(
-        "ns-train", "compmarkgs-lite", "--data", toy_folder, *place, "--load-dir", saved
-    ).stdout
+    resume = "--load-dir", saved, "--pipeline.model.rate", 1  # the preset's own value
+    log = run("ns-train", "compmarkgs-lite", "--data", toy_folder, *place, *resume).stdout
     assert "Resuming" in log and "Key:" not in log
-    assert load_run(runs / "b", torch.device("cpu")).progress.done == 150
+    resumed = load_run(runs / "b", torch.device("cpu"))
+    assert resumed.progress.done == 150 and resumed.settings.rate == 1
     assert not verify([runs / "b" / "config.yml"], trained.key).detected
 
 

@@ -24,13 +24,18 @@ from compmarkgs_ns.watermark.request import KeyRequest
 LOOPBACK = "127.0.0.1"
 
 
+def _given(option: str) -> bool:
+    """Whether the command line names it, which a config at its default cannot show."""
+    return any(f"{option}=" in f"{word.replace('-', '_')}=" for word in sys.argv)
+
+
 @dataclass
 class CompMarkGSTrainerConfig(TrainerConfig):
     _target: type = field(default_factory=lambda: CompMarkGSTrainer)
 
     def __setattr__(self, name: str, value: Any) -> None:
         # ns-viewer swaps in its own viewer config, whose default is to listen on every interface.
-        asked = any("websocket-host" in word.replace("_", "-") for word in sys.argv)
+        asked = _given("viewer.websocket_host")
         if name == "viewer" and value.websocket_host == ViewerConfig.websocket_host and not asked:
             value.websocket_host = LOOPBACK
         super().__setattr__(name, value)
@@ -95,7 +100,8 @@ class CompMarkGSTrainer(Trainer):
             self.config.pipeline.model,
         )
         for name in (entry.name for entry in fields(Settings)):
-            if getattr(asked, name) not in (getattr(preset, name), getattr(saved, name)):
+            given = _given(f"model.{name}") or getattr(asked, name) != getattr(preset, name)
+            if given and getattr(asked, name) != getattr(saved, name):
                 fixed = ("layout", "context_model", "base_steps")
                 if name in fixed or (
                     name == "watermark" and self.pipeline.model.learned.progress.fingerprint

@@ -41,7 +41,7 @@ _PAPER = Settings(
 )
 
 _FULL = Settings(
-    mark_strength=0.8,
+    mark_strength=0.6,
     layout=Layout(hidden=64),
     initial_anchors=20_000,
     max_anchors=150_000,
