@@ -1,5 +1,6 @@
 """Nerfstudio's training loop around our step, with atomic saves and an exact resume."""
 
+import re
 import shlex
 import sys
 from dataclasses import dataclass, field, fields
@@ -26,7 +27,7 @@ LOOPBACK = "127.0.0.1"
 
 def _given(option: str) -> bool:
     """Whether the command line names it, which a config at its default cannot show."""
-    return any(f"{option}=" in f"{word.replace('-', '_')}=" for word in sys.argv)
+    return any(re.match(rf"__{option}\b", word.replace("-", "_")) for word in sys.argv)
 
 
 @dataclass
@@ -100,14 +101,15 @@ class CompMarkGSTrainer(Trainer):
             self.config.pipeline.model,
         )
         for name in (entry.name for entry in fields(Settings)):
-            given = _given(f"model.{name}") or getattr(asked, name) != getattr(preset, name)
-            if given and getattr(asked, name) != getattr(saved, name):
+            value = getattr(asked, name)
+            given = _given(f"pipeline.model.{name}") or value != getattr(preset, name)
+            if given and value != getattr(saved, name):
                 fixed = ("layout", "context_model", "base_steps")
                 if name in fixed or (
                     name == "watermark" and self.pipeline.model.learned.progress.fingerprint
                 ):
                     raise InputError(f"{name} cannot change at this point of a run")
-                setattr(saved, name, getattr(asked, name))
+                setattr(saved, name, value)
 
     def setup_optimizers(self) -> Any:
         self._start_or_resume()  # here, so that the scene exists before the viewer does
