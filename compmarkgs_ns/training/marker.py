@@ -19,7 +19,7 @@ from compmarkgs_ns.watermark.masking import tolerance
 
 LANDMARKS = 1000
 SHARPNESS, LOSS_PER_MEGABYTE, ROUND_FROM = 4.0, 0.15, 0.7
-CLEAN_WEIGHT, HANDLED_WEIGHT = 2.4, 2.8
+MESSAGE_WEIGHT = 5.2
 ERROR_RANGE = (1e-4, 1e-3)
 """The mark is sized against the scene's own mean squared error, held within this range."""
 
@@ -53,13 +53,13 @@ class Marker:
             learned.scene.visible(camera), feature_rounding=rounding if settings.qdl else "none"
         )
         image = anchors.render(learned.scene.heads, camera, background)[0].image
-        message = CLEAN_WEIGHT * self.message_loss(image)
-        message = message + HANDLED_WEIGHT * self.message_loss(exposure.handle(image, spared=0))
+        handled = self.message_loss(exposure.handle(image, spared=0))
+        message = torch.lerp(self.message_loss(image), handled, settings.handled_share)
         allowance = learned.photo_error.clamp(*ERROR_RANGE)
         error = (image - target).square().mean(0) * (share / allowance)
         losses = {
             "visibility": (error / tolerance(target)).mean(),
-            "message": settings.mark_strength * message,
+            "message": MESSAGE_WEIGHT * settings.mark_strength * message,
         }
         if settings.hsv:
             losses["hsv"] = settings.hsv_weight * hsv_loss(error, target)

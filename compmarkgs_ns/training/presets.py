@@ -41,7 +41,8 @@ _PAPER = Settings(
 )
 
 _FULL = Settings(
-    mark_strength=0.6,
+    mark_strength=0.8,
+    handled_share=0.33,
     layout=Layout(hidden=64),
     initial_anchors=20_000,
     max_anchors=150_000,

@@ -68,6 +68,8 @@ class Settings:
     """How much size counts against quality. Higher gives smaller files; 0.25 to 4 is sensible."""
     mark_strength: float = 1.0
     """Higher survives more, and costs more quality."""
+    handled_share: float = 0.54
+    """How much of the message loss is on compressed or distorted views. Small views need more."""
     joint_marking: bool = False
     """Mark as the paper does: on the training photos, undistorted, with everything training.
     Otherwise f' alone is tuned, on sampled and distorted views."""
@@ -110,6 +112,8 @@ class Settings:
         for name in ("rate", "mark_strength"):
             if not 0 <= getattr(self, name) < 1e6:
                 raise InputError(f"{name} must be a number from zero up")
+        if not 0 <= self.handled_share <= 1:
+            raise InputError("handled_share must be from 0 to 1")
         sizes = *self.base_steps, self.initial_anchors, self.max_anchors, self.schedule.refinements
         if not all(
             size > 0 for size in (*sizes, 1 if self.voxel_size is None else self.voxel_size)
