@@ -67,7 +67,7 @@ rows = []
 for name in ("lego", "bonsai"):
     plain = None
     for label, action in kinds_of_step(Run(name)):
-        took = 1e3 * seconds(action, 3) / STEPS
+        took = 1e3 * seconds(action, 9) / STEPS
         plain = plain or took
         rows.append([name, label, round(took), took / plain, *shares(action)])
 print_table(["Scene", "Step", "ms", "Times plain", *COMPONENTS, "The rest"], rows)

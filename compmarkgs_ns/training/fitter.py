@@ -4,6 +4,7 @@ from collections.abc import Callable
 from random import Random
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from compmarkgs_ns.codec.ordering import morton_order
@@ -101,7 +102,8 @@ class Fitter:
         if message_loss is not None:
             losses["message"] = message_loss(image)
             if settings.hsv:
-                losses["hsv"] = settings.hsv_weight * hsv_loss((image - target).square(), target)
+                error = F.mse_loss(image, target, reduction="none")
+                losses["hsv"] = settings.hsv_weight * hsv_loss(error, target)
 
         found = backpropagate(losses)
         learned.photo_error.lerp_(difference.mean_square, 0.02)

@@ -2,6 +2,7 @@
 
 import math
 
+import torch
 from torch import Tensor
 
 from compmarkgs_ns.imaging import blur
@@ -16,7 +17,7 @@ def high_frequencies(image: Tensor) -> Tensor:
 
     The paper's product of DFTs is this convolution, which is quicker and does not wrap round.
     """
-    brightness = image.mean(0, keepdim=True)
+    brightness = image.sum(0, keepdim=True) / 3
     return brightness - blur(brightness, 1 / (math.tau * CUTOFF))
 
 
@@ -30,7 +31,8 @@ def frequency_error(image: Tensor, photo_frequencies: Tensor) -> tuple[Tensor, T
 def on_high_error(error: Tensor, centres: Tensor, band: tuple[float, float]) -> Tensor:
     """Which (N, 2) centres, x first, land on a pixel whose error is `band` above the median."""
     height, width = error.shape
-    x, y = centres.T.nan_to_num().floor().contiguous()
+    x, y = torch.stack(centres.unbind(1)).nan_to_num_().floor_()
     column, row = x.clamp(0, width - 1), y.clamp(0, height - 1)
-    above = error.flatten()[row.long() * width + column.long()] - error[::8, ::8].median()
+    pixels = torch.add(column.int(), row.int(), alpha=width)
+    above = error.flatten().index_select(0, pixels) - error[::8, ::8].median()
     return (above.clamp(*band) - above).abs() + (column - x).abs() + (row - y).abs() == 0

@@ -16,4 +16,4 @@ def hsv_loss(squared_error: Tensor, target: Tensor) -> Tensor:
     value = torch.maximum(torch.maximum(red, green), blue)
     spread = value - torch.minimum(torch.minimum(red, green), blue)
     margin = torch.minimum(spread - MIN_SATURATION * value, value - MIN_VALUE)
-    return (squared_error * margin.ge_(0)).mean() / 3
+    return (squared_error.flatten(-2) @ margin.ge_(0).flatten()).mean() / (3 * margin.numel())
