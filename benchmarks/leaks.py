@@ -8,7 +8,8 @@ from pathlib import Path
 
 import av
 import torch
-from runs import Run, command, mean, print_table
+from runs import Run, command, print_table
+from scipy.spatial import KDTree
 from scipy.spatial.transform import Rotation
 
 from compmarkgs_ns.api import Key, detect, load_key, load_scene, verify
@@ -99,6 +100,14 @@ def kinds_of_leak():
     print_table(["Scene", "Format", "MB", "dB under the .cmgs", "Per view"], conversions)
 
 
+def averaged(first, second):
+    """Anchors are paired by position, since the copies may differ by a few."""
+    distances, twins = KDTree(second.anchors.positions.T).query(first.anchors.positions.T)
+    own, other = first.anchors.features, second.anchors.features[:, twins]
+    features = torch.where(torch.tensor(distances == 0), (own + other) / 2, own)
+    return replace(first, anchors=replace(first.anchors, features=features))
+
+
 def recipients():
     run, names, rows = Run("lego"), [f"customer-{n}" for n in range(8)], []
     folder = run.folder / "copies"
@@ -130,18 +139,10 @@ def recipients():
             ]
         )
     print_table(["Copy", "Seconds", "dB under the owner's", "Found among 1,000 keys"], rows)
-    features = (
-        mean(scene.anchors.features for scene in scenes[:2])
-        if len({s.anchors.masks.shape for s in scenes[:2]}) == 1
-        else None
-    )
     averages = {
-        "renders": [(a + b) / 2 for a, b in zip(*map(run.renders, scenes[:2]), strict=True)]
+        "renders": [(a + b) / 2 for a, b in zip(*map(run.renders, scenes[:2]), strict=True)],
+        "features": run.renders(averaged(*scenes[:2])),
     }
-    if features is not None:
-        averages["features"] = run.renders(
-            replace(scenes[0], anchors=replace(scenes[0].anchors, features=features))
-        )
     for label, images in averages.items():
         print(
             f"Copies 0 and 1, {label} averaged:",
