@@ -17,7 +17,7 @@ def high_frequencies(image: Tensor) -> Tensor:
 
     The paper's product of DFTs is this convolution, which is quicker and does not wrap round.
     """
-    brightness = image.sum(0, keepdim=True) / 3
+    brightness = image.sum(0, keepdim=True) / 3  # a mean's gradient would divide every channel
     return brightness - blur(brightness, 1 / (math.tau * CUTOFF))
 
 

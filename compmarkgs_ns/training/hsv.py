@@ -16,4 +16,5 @@ def hsv_loss(squared_error: Tensor, target: Tensor) -> Tensor:
     value = torch.maximum(torch.maximum(red, green), blue)
     spread = value - torch.minimum(torch.minimum(red, green), blue)
     margin = torch.minimum(spread - MIN_SATURATION * value, value - MIN_VALUE)
+    # A product with the mask weighs and sums in one pass.
     return (squared_error.flatten(-2) @ margin.ge_(0).flatten()).mean() / (3 * margin.numel())
